@@ -1,0 +1,1 @@
+"""What the services share. Internal: the public surface is listed in docs/reference.md."""

@@ -1,0 +1,9 @@
+"""The two kinds of failure that are not bugs. Their messages are written for people."""
+
+
+class InputError(ValueError):
+    """Something that a person wrote cannot be used. Trying again will not help."""
+
+
+class Outage(Exception):
+    """Something that we depend on is missing or misconfigured. Say so, wait and try again."""

@@ -1,0 +1,1 @@
+"""Cards, requests, assignments and bookings, and how to read them off Kubernetes objects."""

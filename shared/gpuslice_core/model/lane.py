@@ -1,0 +1,33 @@
+"""Which lane a pod needs."""
+
+from gpuslice_core.model.objects import PodSpec
+
+# Volume sources that tie a pod to nodes, or count toward a node's attachment limit.
+_ATTACHED = frozenset(
+    {
+        "persistentVolumeClaim",
+        "ephemeral",
+        "awsElasticBlockStore",
+        "azureDisk",
+        "azureFile",
+        "cinder",
+        "gcePersistentDisk",
+        "iscsi",
+        "portworxVolume",
+        "rbd",
+        "vsphereVolume",
+    }
+)
+
+
+def kube_lane_features(spec: PodSpec) -> list[str]:
+    """What the pod uses that only kube-scheduler can judge. Empty if the stream lane will do."""
+    near, apart = spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity
+    used = {
+        "volume claims or attached disks": any(_ATTACHED & v.keys() for v in spec.volumes),
+        "pod affinity": near.required or near.preferred,
+        "pod anti-affinity": apart.required or apart.preferred,
+        "topology spread constraints": spec.topology_spread_constraints,
+        "resource claims": spec.resource_claims,
+    }
+    return [feature for feature, present in used.items() if present]

@@ -1,0 +1,24 @@
+"""The names that users write and read. Each is part of the public contract."""
+
+PREFIX = "gpuslice.io/"
+
+# Resources, in a container's limits.
+GPU = "gpuslice.io/gpu"
+MEMORY = "gpuslice.io/memory"
+COMPUTE = "gpuslice.io/compute"
+
+# Pod annotations.
+ASSIGNMENT = "gpuslice.io/assignment"
+MODELS = "gpuslice.io/models"
+POLICY = "gpuslice.io/policy"
+
+# Node annotations.
+INVENTORY = "gpuslice.io/inventory"
+CORDONED = "gpuslice.io/cordoned-gpus"
+
+# The pod condition that is rewritten to make Bindings in flight fail.
+FENCE = "gpuslice.io/Fence"
+
+# Values of `schedulerName`.
+STREAM_LANE = "gpuslice"
+KUBE_LANE = "gpuslice-kube"

@@ -1,0 +1,49 @@
+"""A node, reduced to what decides which pods fit on it. A heartbeat changes none of it."""
+
+from gpuslice_core.errors import InputError
+from gpuslice_core.model import names
+from gpuslice_core.model.inventory import Card, read_inventory
+from gpuslice_core.model.objects import NodeObject
+from gpuslice_core.model.record import Record
+from gpuslice_core.model.resources import Amounts, amounts
+from gpuslice_core.model.selectors import Taint
+from gpuslice_core.model.text import comma_list
+
+CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+
+
+class Node(Record, frozen=True):
+    ready: bool
+    allocatable: Amounts
+    labels: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    cards: tuple[Card, ...] = ()
+    cordoned: tuple[str, ...] = ()
+    problem: str = ""  # Why the inventory cannot be read.
+
+    def is_open(self, card: Card) -> bool:
+        return card.healthy and card.memory_mib > 0 and card.uuid not in self.cordoned
+
+
+def read_node(node: NodeObject) -> Node:
+    annotations = node.metadata.annotations
+    cards: tuple[Card, ...] = ()
+    problem = ""
+    if names.INVENTORY in annotations:
+        try:
+            cards = read_inventory(annotations[names.INVENTORY])
+        except InputError as error:
+            problem = str(error)
+    cordoned = set(comma_list(annotations.get(names.CORDONED, "")))
+    taints = node.spec.taints
+    if node.spec.unschedulable and CORDON not in taints:  # A controller adds it, a moment later.
+        taints = (CORDON, *taints)
+    return Node(
+        ready=node.ready,
+        allocatable=amounts(node.status.allocatable),
+        labels=node.metadata.labels,
+        taints=taints,
+        cards=cards,
+        cordoned=tuple(card.uuid for card in cards if card.uuid in cordoned),
+        problem=problem,
+    )

@@ -1,0 +1,208 @@
+"""The fields of Kubernetes objects that we read.
+
+Decoding straight into these skips everything else, which is most of an object.
+"""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import field
+
+from gpuslice_core.model.record import Record
+from gpuslice_core.model.selectors import (
+    NodeTerm,
+    PreferredTerm,
+    Selector,
+    Taint,
+    Toleration,
+    selector_of,
+)
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class Owner(Record, frozen=True):
+    kind: str
+    uid: str
+    controller: bool = False
+
+
+class Metadata(Record, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    deletion_grace_period_seconds: int | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: tuple[str, ...] = ()
+    owner_references: tuple[Owner, ...] = ()
+
+    @property
+    def controller(self) -> Owner | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+
+class Object(Record, frozen=True):
+    metadata: Metadata
+
+
+class Condition(Record, frozen=True):
+    type: str
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class Resources(Record, frozen=True):
+    requests: dict[str, str] = {}
+    limits: dict[str, str] = {}
+
+
+class Port(Record, frozen=True):
+    host_port: int = 0
+    host_ip: str = field(name="hostIP", default="")
+    protocol: str = "TCP"
+
+
+class Container(Record, frozen=True):
+    name: str
+    image: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    resources: Resources = Resources()
+    ports: tuple[Port, ...] = ()
+    restart_policy: str = ""
+
+
+class LabelSelector(Record, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: Selector = ()
+
+    @property
+    def requirements(self) -> Selector:
+        return selector_of(self.match_labels) + self.match_expressions
+
+
+class PodTerm(Record, frozen=True):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
+class PodAffinity(Record, frozen=True):
+    required: tuple[PodTerm, ...] = field(name=_REQUIRED, default=())
+    preferred: tuple[Any, ...] = field(name=_PREFERRED, default=())
+
+
+class NodeSelector(Record, frozen=True):
+    node_selector_terms: tuple[NodeTerm, ...] = ()
+
+
+class NodeAffinity(Record, frozen=True):
+    required: NodeSelector | None = field(name=_REQUIRED, default=None)
+    preferred: tuple[PreferredTerm, ...] = field(name=_PREFERRED, default=())
+
+
+class Affinity(Record, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class PodSpec(Record, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    priority: int = 0
+    restart_policy: str = "Always"
+    resources: Resources = Resources()
+    overhead: dict[str, str] = {}
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    volumes: tuple[dict[str, Any], ...] = ()
+    scheduling_gates: tuple[Any, ...] = ()
+    topology_spread_constraints: tuple[Any, ...] = ()
+    resource_claims: tuple[Any, ...] = ()
+
+
+class ContainerStatus(Record, frozen=True):
+    name: str
+    resources: Resources | None = None
+    allocated_resources: dict[str, str] = {}
+
+
+class PodStatus(Record, frozen=True):
+    phase: str = "Pending"
+    start_time: datetime | None = None
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class PodRef(Record, frozen=True):
+    """One pod, and never a later one of the same name."""
+
+    namespace: str
+    name: str
+    uid: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class PodObject(Object, frozen=True):
+    spec: PodSpec
+    status: PodStatus = PodStatus()
+
+    @property
+    def ref(self) -> PodRef:
+        return PodRef(self.metadata.namespace, self.metadata.name, self.metadata.uid)
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def terminating(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def unschedulable(self) -> Condition | None:
+        """The condition that says why the pod has no node."""
+        for condition in self.status.conditions:
+            if (condition.type, condition.status) == ("PodScheduled", "False"):
+                return condition
+        return None
+
+
+class NodeSpec(Record, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Record, frozen=True):
+    allocatable: dict[str, str] = {}
+    conditions: tuple[Condition, ...] = ()
+
+
+class NodeObject(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @property
+    def ready(self) -> bool:
+        return any((c.type, c.status) == ("Ready", "True") for c in self.status.conditions)
+
+    @property
+    def out_of_service(self) -> bool:
+        """An administrator vouches that the node is shut down, and its kubelet is silent."""
+        return not self.ready and any(
+            taint.key == "node.kubernetes.io/out-of-service" for taint in self.spec.taints
+        )

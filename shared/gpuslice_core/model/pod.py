@@ -1,0 +1,88 @@
+"""A pod that waits for a node, reduced to what decides where it may go."""
+
+from gpuslice_core.errors import InputError
+from gpuslice_core.model import names
+from gpuslice_core.model.lane import kube_lane_features
+from gpuslice_core.model.objects import PodObject, PodRef, PodSpec
+from gpuslice_core.model.record import Record
+from gpuslice_core.model.request import Request, read_requests
+from gpuslice_core.model.resources import Amounts, host_ports, pod_resources
+from gpuslice_core.model.selectors import HostPort, NodeRules, selector_of
+from gpuslice_core.model.text import comma_list
+
+
+class Needs(Record, frozen=True):
+    """Pods with equal needs fit on the same nodes."""
+
+    namespace: str
+    resources: Amounts
+    requests: tuple[Request, ...] = ()
+    models: tuple[str, ...] = ()  # Case-folded. Empty allows any.
+    ports: tuple[HostPort, ...] = ()
+    rules: NodeRules = NodeRules()
+    labels: dict[str, str] = {}
+    policy: str = ""
+    problem: str = ""  # Why no node can take the pod as it is written.
+
+
+class Pod(Record, frozen=True):
+    ref: PodRef
+    created: int
+    needs: Needs
+    priority: int = 0
+    owner: str = ""  # Its controller's UID, which sibling replicas share.
+    resident: bool = False  # A DaemonSet's or the kubelet's own: it will never make room.
+    annotated: bool = False  # It carries an assignment, which means nothing while it is unbound.
+
+
+def is_ours(pod: PodObject) -> bool:
+    return pod.spec.scheduler_name == names.STREAM_LANE
+
+
+def is_bindable(pod: PodObject) -> bool:
+    return not (pod.spec.node_name or pod.spec.scheduling_gates or pod.terminating or pod.finished)
+
+
+def read_pod(pod: PodObject) -> Pod:
+    """Never fails: what is wrong with the pod goes into `needs.problem`."""
+    meta, spec = pod.metadata, pod.spec
+    try:
+        requests, problem = read_requests(spec), _wrong_lane(spec)
+    except InputError as error:
+        requests, problem = (), str(error)
+    affinity = spec.affinity.node_affinity
+    needs = Needs(
+        namespace=meta.namespace,
+        resources=pod_resources(pod),
+        requests=requests,
+        models=tuple(sorted(set(comma_list(meta.annotations.get(names.MODELS, "").casefold())))),
+        ports=host_ports(spec),
+        rules=NodeRules(
+            selector=selector_of(spec.node_selector),
+            required=affinity.required.node_selector_terms if affinity.required else None,
+            preferred=affinity.preferred,
+            tolerations=spec.tolerations,
+        ),
+        labels=meta.labels,
+        policy=meta.annotations.get(names.POLICY, "").strip().lower()[:64],
+        problem=problem,
+    )
+    owner = meta.controller
+    return Pod(
+        ref=pod.ref,
+        created=int(meta.creation_timestamp.timestamp()) if meta.creation_timestamp else 0,
+        needs=needs,
+        priority=spec.priority,
+        owner=owner.uid if owner else "",
+        resident=owner is not None and owner.kind in ("DaemonSet", "Node"),
+        annotated=names.ASSIGNMENT in meta.annotations,
+    )
+
+
+def _wrong_lane(spec: PodSpec) -> str:
+    if features := kube_lane_features(spec):
+        return (
+            f"The pod uses {' and '.join(features)}, which the {names.STREAM_LANE} lane does not "
+            f"judge. It needs schedulerName: {names.KUBE_LANE}."
+        )
+    return ""

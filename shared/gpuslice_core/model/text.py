@@ -1,0 +1,14 @@
+"""Small helpers for text that users wrote or will read."""
+
+
+def quoted(text: str, limit: int = 60) -> str:
+    """Quote a user's text for a message: short, and with no control characters."""
+    return repr(text if len(text) <= limit else text[:limit] + "...")
+
+
+def comma_list(text: str) -> list[str]:
+    return [item for part in text.split(",") if (item := part.strip())]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" + ("" if number == 1 else "s")
