@@ -1,0 +1,154 @@
+"""The in-memory copy of all nodes and bookings, indexed for placement."""
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from gpuslice_core.model import names
+from gpuslice_core.model.booking import Booking
+from gpuslice_core.model.entries import Earmark, NodeEntry
+from gpuslice_core.model.node import Node
+from gpuslice_core.model.selectors import AntiAffinity, HostPort, Labels
+from gpuslice_core.placement.room import Room
+from gpuslice_core.placement.table import Table, grown
+from gpuslice_core.placement.verdicts import VerdictCache
+
+_Key = TypeVar("_Key", bound=Hashable)
+
+# Why a node takes no GPU pods at all. The first is the code for a node that does.
+CLOSURES = (
+    "",
+    "not Ready",
+    f"whose {names.INVENTORY} annotation cannot be read",
+    f"without cards (no {names.INVENTORY} annotation yet)",
+    f"holding a pod whose {names.ASSIGNMENT} annotation cannot be read",
+    f"offering no {names.GPU} slots",
+)
+
+
+@dataclass(slots=True)
+class Host:
+    """A node that exists, with all that is booked on it."""
+
+    name: str
+    at: int
+    node: Node
+    bookings: dict[str, Booking]
+    earmark: Earmark | None
+    free: Room
+    capacity: Room  # What is free once all but its resident pods have left.
+
+
+class Index(Generic[_Key]):
+    """For each key, how often it occurs at each position."""
+
+    def __init__(self) -> None:
+        self.at: dict[_Key, dict[int, int]] = {}
+
+    def count(self, key: _Key, at: int, change: int) -> None:
+        counts = self.at.setdefault(key, {})
+        counts[at] = counts.get(at, 0) + change
+        if not counts[at]:
+            del counts[at]
+            if not counts:
+                del self.at[key]
+
+
+class Cluster:
+    def __init__(self) -> None:
+        self.hosts: dict[str, Host] = {}
+        self.by_position: dict[int, Host] = {}
+        self.namespaces: dict[str, Labels] = {}
+        self.earmarked: dict[str, Earmark] = {}
+        self.free = Table()
+        self.capacity = Table()
+        self.verdicts = VerdictCache()
+        self.vacant = np.ones(0, np.bool_)
+        self.closure = np.zeros(0, np.int8)
+        self.labels: Index[tuple[str, str]] = Index()
+        self.ports: Index[HostPort] = Index()
+        self.anti_affinity: Index[AntiAffinity] = Index()
+        self.owners: Index[str] = Index()
+        # How many nodes have each set of cards, as (model, size), whether open or not.
+        self.card_sets: Counter[tuple[tuple[str, int], ...]] = Counter()
+
+    def put(self, name: str, entry: NodeEntry | None) -> None:
+        """Replace all that is known about a node."""
+        old = self.hosts.pop(name, None)
+        if old:
+            self._index_host(old, -1)
+            self.earmarked.pop(name, None)
+        if entry is None or entry.node is None:
+            if old:
+                del self.by_position[old.at]
+                self.vacant[old.at] = True
+                self.free.clear(old.at)
+                self.capacity.clear(old.at)
+            return
+
+        node, bookings = entry.node, entry.bookings
+        at = old.at if old else self._vacant_position()
+        free = Room.of(node, bookings.values())
+        capacity = Room.of(node, (booking for booking in bookings.values() if booking.resident))
+        host = Host(name, at, node, bookings, entry.earmark, free, capacity)
+        self.hosts[name] = self.by_position[at] = host
+        if entry.earmark:
+            self.earmarked[name] = entry.earmark
+        self._index_host(host, 1)
+        self.vacant[at], self.closure[at] = False, _closure(host)
+        self.free.put(at, node, free)
+        self.capacity.put(at, node, capacity)
+        if not old or (old.node.labels, old.node.taints) != (node.labels, node.taints):
+            self.verdicts.put(at, name, node)
+
+    def book(self, host: Host, uid: str, booking: Booking) -> None:
+        host.bookings[uid] = booking
+        self._index_booking(booking, host.at, 1)
+        host.free.take(booking)
+        self.free.update(host.at, host.free)
+        if booking.resident:
+            host.capacity.take(booking)
+            self.capacity.update(host.at, host.capacity)
+
+    def _vacant_position(self) -> int:
+        if not self.vacant.any():
+            nodes = len(self.vacant) + max(16, len(self.vacant) // 8)
+            self.vacant = grown(self.vacant, (nodes,), fill=True)
+            self.closure = grown(self.closure, (nodes,))
+            self.free.resize(0, nodes)
+            self.capacity.resize(0, nodes)
+            self.verdicts.resize(nodes)
+        return int(self.vacant.argmax())
+
+    def _index_host(self, host: Host, change: int) -> None:
+        for label in host.node.labels.items():
+            self.labels.count(label, host.at, change)
+        for booking in host.bookings.values():
+            self._index_booking(booking, host.at, change)
+        cards = tuple(sorted((card.model, card.memory_mib) for card in host.node.cards))
+        self.card_sets[cards] += change
+        if not self.card_sets[cards]:
+            del self.card_sets[cards]
+
+    def _index_booking(self, booking: Booking, at: int, change: int) -> None:
+        for port in booking.ports:
+            self.ports.count(port, at, change)
+        for term in booking.anti_affinity:
+            self.anti_affinity.count(term, at, change)
+        if booking.owner:
+            self.owners.count(booking.owner, at, change)
+
+
+def _closure(host: Host) -> int:
+    node = host.node
+    applies = (
+        not node.ready,
+        bool(node.problem),
+        not node.cards,
+        any(booking.problem for booking in host.bookings.values()),
+        names.GPU not in node.allocatable,
+    )
+    return applies.index(True) + 1 if any(applies) else 0

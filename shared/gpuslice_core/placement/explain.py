@@ -1,0 +1,104 @@
+"""Telling a pod that found no place why, in words that a person can act on."""
+
+from collections import Counter
+
+import numpy as np
+
+from gpuslice_core.model import names
+from gpuslice_core.model.entries import Waiting
+from gpuslice_core.model.pod import Needs
+from gpuslice_core.model.quantity import format_mib
+from gpuslice_core.model.request import Request
+from gpuslice_core.model.text import counted, quoted
+from gpuslice_core.placement.cluster import Cluster
+from gpuslice_core.placement.obstacles import obstacles
+from gpuslice_core.placement.table import Mask, Table
+
+_MOST_REASONS = 8
+
+
+def explain(cluster: Cluster, waiting: Waiting) -> str:
+    """Each node is counted once, under the first thing that keeps the pod off it."""
+    needs = waiting.pod.needs
+    if not cluster.hosts:
+        return "The cluster has no nodes."
+    if never := _never(cluster, needs):
+        return never
+
+    reasons: Counter[str] = Counter()
+    rest = ~cluster.vacant
+    for what, where, request in obstacles(cluster, needs):
+        if (here := rest & where).any():
+            if request:
+                reasons.update(_card_shortage(cluster.free, here, what, request, needs.models))
+            else:
+                reasons[what] += int(here.sum())
+            rest &= ~where
+    for at in np.flatnonzero(rest).tolist():
+        earmark = cluster.by_position[at].earmark
+        if earmark and earmark.rank < waiting.rank:
+            reasons[f"keeping room for {earmark.booking.pod}, which is ahead in line"] += 1
+        else:
+            reasons["whose cards cannot hold all of the pod's containers together"] += 1
+
+    ordered = sorted(reasons.items(), key=lambda reason: (-reason[1], reason[0]))
+    parts = [f"{count} {what}" for what, count in ordered[:_MOST_REASONS]]
+    if others := sum(count for _, count in ordered[_MOST_REASONS:]):
+        parts.append(f"{others} for other reasons")
+    return f"0/{len(cluster.hosts)} nodes are available: {'; '.join(parts)}."
+
+
+def _never(cluster: Cluster, needs: Needs) -> str:
+    """Why no card of today's cluster would do, even if all were free and healthy."""
+    models = {model for cards in cluster.card_sets for model, _ in cards}
+    if not needs.requests or not models:
+        return ""
+    sizes = [
+        [size for model, size in cards if not needs.models or model.casefold() in needs.models]
+        for cards in cluster.card_sets
+    ]
+    if not any(sizes):
+        return (
+            f"No card is of a model in {names.MODELS} ({quoted(','.join(needs.models))}). "
+            f"The cluster has: {', '.join(map(quoted, sorted(models)[:10]))}."
+        )
+    of_model = " of the allowed models" if needs.models else ""
+    for request in needs.requests:
+        asks = f"Container {quoted(request.container)} asks for {request}, and no"
+        most = max(sum(size >= request.memory_mib for size in node) for node in sizes)
+        if not most:
+            largest = format_mib(max(size for node in sizes for size in node))
+            return f"{asks} card can ever hold it: the largest{of_model} has {largest}."
+        if most < request.cards:
+            return f"{asks} node can ever hold it: none has more than {counted(most, 'such card')}."
+    return ""
+
+
+def _card_shortage(
+    free: Table, nodes: Mask, what: str, request: Request, models: tuple[str, ...]
+) -> dict[str, int]:
+    cards = free.cards_of(models)
+    few = nodes & (cards.sum(axis=0) < request.cards)
+    reasons = {}
+    if few.any():
+        kind = "healthy, uncordoned cards" + (" of the allowed models" if models else "")
+        reasons[f"with too few {kind}"] = int(few.sum())
+    if (full := nodes & ~few).any():
+        reasons[what + _nearest(free, cards & full, request)] = int(full.sum())
+    return reasons
+
+
+def _nearest(free: Table, cards: Mask, request: Request) -> str:
+    """How close these cards come to the request."""
+    if request.whole or request.cards > 1:
+        most = int((free.holding(request, ()) & cards).sum(axis=0).max())
+        return f" (at most {most} on one node)" if most else ""
+    with_memory = cards & (free.memory_after(request) >= 0)
+    if with_memory.any():
+        most = max(int(free.compute[with_memory].max()), 0)
+        return f" (at most {most}% compute is free on a card with the memory)"
+    memory = np.maximum(free.memory[cards], 0)
+    total, most = int(memory.sum()), int(memory.max())
+    if total > most:
+        return f" ({format_mib(total)} free, but at most {format_mib(most)} on one card)"
+    return f" ({format_mib(most)} free)" if most else " (all booked)"

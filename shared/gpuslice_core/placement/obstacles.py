@@ -1,0 +1,94 @@
+"""What keeps a pod off each node. Placing and explaining both read this one list."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuslice_core.model import names
+from gpuslice_core.model.pod import Needs
+from gpuslice_core.model.request import Request
+from gpuslice_core.placement.cluster import CLOSURES, Cluster
+from gpuslice_core.placement.table import Mask, Table
+
+_SHORTAGES = {
+    "cpu": "with too little free CPU",
+    "memory": "with too little free memory",
+    "pods": "at the limit of pods",
+    names.GPU: f"with too few free {names.GPU} slots",
+}
+
+
+class Obstacle(NamedTuple):
+    """`what` completes "3 nodes ...". For a shortage of cards, `request` is the one not met."""
+
+    what: str
+    where: Mask
+    request: Request | None = None
+
+
+def obstacles(cluster: Cluster, needs: Needs) -> Iterator[Obstacle]:
+    """All that stands in the way now, most lasting first.
+
+    Each request is held against the cards alone, so a node that passes may still be unable to
+    hold all of a pod's containers together. `choose_cards` settles that.
+    """
+    yield from _rules(cluster, needs)
+    yield from _shortages(cluster.free, needs)
+    yield from _neighbours(cluster, needs)
+
+
+def candidates(cluster: Cluster, needs: Needs) -> Mask:
+    return _clear_of(cluster, obstacles(cluster, needs))
+
+
+def candidates_once_drained(cluster: Cluster, needs: Needs) -> Mask:
+    """The nodes that would be candidates if their pods, residents aside, were gone."""
+    return _clear_of(cluster, _rules(cluster, needs), _shortages(cluster.capacity, needs))
+
+
+def _clear_of(cluster: Cluster, *lists: Iterator[Obstacle]) -> Mask:
+    blocked = cluster.vacant.copy()
+    for found in lists:
+        for obstacle in found:
+            blocked |= obstacle.where
+    return ~blocked
+
+
+def _rules(cluster: Cluster, needs: Needs) -> Iterator[Obstacle]:
+    for what, where in cluster.verdicts.of(needs.rules).obstacles():
+        yield Obstacle(what, where)
+    if needs.requests:
+        for code, closure in enumerate(CLOSURES[1:], start=1):
+            yield Obstacle(closure, cluster.closure == code)
+
+
+def _shortages(table: Table, needs: Needs) -> Iterator[Obstacle]:
+    for request in needs.requests:
+        holding = table.holding(request, needs.models).sum(axis=0, dtype=np.int8)
+        yield Obstacle(f"without room for {request}", holding < request.cards, request)
+    for name, amount in needs.resources.items():
+        what = _SHORTAGES.get(name, f"with too little free {name}")
+        yield Obstacle(what, table.lacks(name, amount))
+
+
+def _neighbours(cluster: Cluster, needs: Needs) -> Iterator[Obstacle]:
+    for port in needs.ports:
+        where = np.zeros_like(cluster.vacant)
+        for used, positions in cluster.ports.at.items():
+            if used.collides(port):
+                where[list(positions)] = True
+        yield Obstacle(f"with host port {port.port} in use", where)
+
+    namespace_labels = cluster.namespaces.get(needs.namespace)
+    domains = {
+        (term.topology_key, labels[term.topology_key])
+        for term, positions in cluster.anti_affinity.at.items()
+        if term.repels(needs.labels, needs.namespace, namespace_labels)
+        for at in positions
+        if term.topology_key in (labels := cluster.by_position[at].node.labels)
+    }
+    if domains:
+        where = np.zeros_like(cluster.vacant)
+        where[[at for domain in domains for at in cluster.labels.at[domain]]] = True
+        yield Obstacle("ruled out by another pod's anti-affinity", where)

@@ -1,0 +1,89 @@
+"""Placing one pod."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuslice_core.model.assignment import Assignment
+from gpuslice_core.model.booking import Booking, booking_for
+from gpuslice_core.model.entries import Rank, Waiting
+from gpuslice_core.model.pod import Needs, Pod
+from gpuslice_core.placement.cards import CardCost, choose_cards
+from gpuslice_core.placement.cluster import Cluster, Host
+from gpuslice_core.placement.obstacles import candidates
+from gpuslice_core.placement.policies import Policy
+from gpuslice_core.placement.room import Room, Space
+
+
+class Placement(NamedTuple):
+    uid: str
+    node: str
+    booking: Booking
+
+
+def place(cluster: Cluster, waiting: Waiting, policy: Policy) -> Placement | None:
+    """The best place for the pod, or None if there is none. Changes nothing."""
+    pod = waiting.pod
+    misfits = set()  # Many nodes are alike, and a search that fails is the costly kind.
+    for host in _best_first(cluster, pod, policy):
+        if (room := room_for(host, pod.needs, waiting.rank)) is None:
+            continue
+        likeness = tuple(sorted(usable_cards(host, room, pod.needs).values()))
+        if likeness in misfits:
+            continue
+        assignment = assign(
+            host, room, pod.needs, lambda _, space, request: policy.card_cost(space, request)
+        )
+        if assignment is not None:
+            return Placement(waiting.uid, host.name, booking_for(pod, assignment))
+        misfits.add(likeness)
+    return None
+
+
+def room_for(host: Host, needs: Needs, rank: Rank) -> Room | None:
+    """The room that is open to a pod of this rank, if it has the resources that the pod needs."""
+    room, earmark = host.free, host.earmark
+    if earmark and earmark.rank < rank:
+        if any(kept.collides(port) for kept in earmark.booking.ports for port in needs.ports):
+            return None
+        room = room.without(earmark.booking)
+    return room if room.covers(needs.resources) else None
+
+
+def assign(host: Host, room: Room, needs: Needs, cost: CardCost) -> Assignment | None:
+    return choose_cards(needs.requests, usable_cards(host, room, needs), cost)
+
+
+def usable_cards(host: Host, room: Room, needs: Needs) -> dict[str, Space]:
+    if not needs.models:
+        return room.cards
+    return {
+        card.uuid: room.cards[card.uuid]
+        for card in host.node.cards
+        if card.uuid in room.cards and card.model.casefold() in needs.models
+    }
+
+
+def _best_first(cluster: Cluster, pod: Pod, policy: Policy) -> Iterator[Host]:
+    """Candidates by the pod's own preferences, then by the policy, then away from its siblings."""
+    positions = np.flatnonzero(candidates(cluster, pod.needs))
+    if not len(positions):
+        return
+    siblings = np.zeros(len(cluster.vacant), np.int64)
+    if counts := cluster.owners.at.get(pod.owner):
+        siblings[list(counts)] = list(counts.values())
+    keys = (
+        cluster.verdicts.of(pod.needs.rules).distaste,
+        policy.node_costs(pod.needs, cluster.free, cluster.capacity),
+        siblings,
+    )
+    # The first nearly always does, and finding it takes no sort.
+    best = positions
+    for key in keys:
+        values = key[best]
+        best = best[values == values.min()]
+    yield cluster.by_position[int(best[0])]
+    order = np.lexsort([key[positions] for key in reversed(keys)])
+    for at in positions[order[1:]].tolist():
+        yield cluster.by_position[at]

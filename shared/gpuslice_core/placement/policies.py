@@ -1,0 +1,65 @@
+"""Policies: which of the places that fit is best. A policy never decides whether a pod fits."""
+
+from typing import Protocol
+
+import numpy as np
+
+from gpuslice_core.model.pod import Needs
+from gpuslice_core.model.request import Request
+from gpuslice_core.placement.room import Space
+from gpuslice_core.placement.table import Costs, Table
+
+
+class Policy(Protocol):
+    def node_costs(self, needs: Needs, free: Table, capacity: Table) -> Costs:
+        """A cost for each position. The cost where the pod does not fit is never read."""
+
+    def card_cost(self, space: Space, request: Request) -> tuple[float, ...]:
+        """Orders the cards of the chosen node."""
+
+
+class Binpack:
+    """Best fit: the card that is left with the least memory, on the fullest node."""
+
+    def node_costs(self, needs: Needs, free: Table, capacity: Table) -> Costs:
+        if not needs.requests:
+            return _idle_cards(free) + _free_cpu(free, capacity) / 2
+        request = needs.requests[-1]
+        left = np.where(free.holding(request, needs.models), free.memory_after(request), 2**30)
+        # The second term is under 1 MiB, so it only settles ties.
+        costs: Costs = left.min(axis=0) + free.memory.sum(axis=0) / 2**31
+        return costs
+
+    def card_cost(self, space: Space, request: Request) -> tuple[float, ...]:
+        left = space.after(request)
+        return left.memory, left.compute, space.size
+
+
+class Spread:
+    """The emptiest card, on the emptiest node."""
+
+    def node_costs(self, needs: Needs, free: Table, capacity: Table) -> Costs:
+        if not needs.requests:
+            return _idle_cards(free) - _free_cpu(free, capacity) / 2
+        holding = free.holding(needs.requests[-1], needs.models)
+        emptiest = (holding * free.memory / np.maximum(free.size, 1)).max(axis=0)
+        costs: Costs = -emptiest - free.memory.sum(axis=0) / np.maximum(free.size.sum(axis=0), 1)
+        return costs
+
+    def card_cost(self, space: Space, request: Request) -> tuple[float, ...]:
+        return -space.memory / space.size, -space.compute
+
+
+def _idle_cards(free: Table) -> Costs:
+    """A pod without a request should not use up the CPU that free cards will need."""
+    return np.where((free.memory > 0).any(axis=0), 1.0, 0.0)
+
+
+def _free_cpu(free: Table, capacity: Table) -> Costs:
+    if "cpu" not in free.resources:
+        return np.zeros(free.size.shape[1])
+    return free.resources["cpu"] / np.maximum(capacity.resources["cpu"], 1)
+
+
+POLICIES: dict[str, Policy] = {"binpack": Binpack(), "spread": Spread()}
+DEFAULT_POLICY = "binpack"

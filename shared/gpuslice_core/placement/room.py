@@ -1,0 +1,62 @@
+"""What is left on one node once its bookings are counted. Usage is derived, never stored."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+from gpuslice_core.model.booking import Booking
+from gpuslice_core.model.node import Node
+from gpuslice_core.model.request import Request
+from gpuslice_core.model.resources import Amounts
+
+
+class Space(NamedTuple):
+    """What is left on one card. Cards with equal space are interchangeable."""
+
+    size: int
+    memory: int
+    compute: int
+
+    def after(self, request: Request) -> "Space":
+        return Space(
+            self.size, self.memory - request.memory_on(self.size), self.compute - request.percent
+        )
+
+    def holds(self, request: Request) -> bool:
+        return self.memory >= request.memory_on(self.size) and self.compute >= request.percent
+
+
+class Room(NamedTuple):
+    resources: Amounts
+    cards: dict[str, Space]  # By UUID. Only cards that are open to new pods.
+
+    @classmethod
+    def of(cls, node: Node, bookings: Iterable[Booking]) -> Self:
+        cards = {
+            card.uuid: Space(card.memory_mib, card.memory_mib, 100)
+            for card in node.cards
+            if node.is_open(card)
+        }
+        room = cls(dict(node.allocatable), cards)
+        for booking in bookings:
+            room.take(booking)
+        return room
+
+    def take(self, booking: Booking) -> None:
+        """Nothing falls below -1: how far a node is over makes no difference to what fits."""
+        for name, amount in booking.resources.items():
+            if name in self.resources:
+                self.resources[name] = max(self.resources[name] - amount, -1)
+        for uuid, charge in booking.cards.items():
+            if space := self.cards.get(uuid):
+                memory = 0 if charge.whole else max(space.memory - charge.memory_mib, -1)
+                self.cards[uuid] = Space(
+                    space.size, memory, max(space.compute - charge.compute, -1)
+                )
+
+    def without(self, booking: Booking) -> "Room":
+        room = Room(dict(self.resources), dict(self.cards))
+        room.take(booking)
+        return room
+
+    def covers(self, resources: Amounts) -> bool:
+        return all(self.resources.get(name, 0) >= amount for name, amount in resources.items())

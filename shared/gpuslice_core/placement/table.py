@@ -1,0 +1,84 @@
+"""The room on every node as arrays, so that one pod is held against all nodes at once."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuslice_core.model.node import Node
+from gpuslice_core.model.request import Request
+from gpuslice_core.placement.room import Room
+
+Mask = NDArray[np.bool_]
+Costs = NDArray[np.float64]
+_Scalar = TypeVar("_Scalar", bound=np.generic)
+
+
+def grown(array: NDArray[_Scalar], shape: tuple[int, ...], fill: Any = 0) -> NDArray[_Scalar]:
+    larger = np.full(shape, fill, dtype=array.dtype)
+    larger[tuple(slice(length) for length in array.shape)] = array
+    return larger
+
+
+class Table:
+    """Each node has a position. The card arrays are indexed by card, then by position."""
+
+    def __init__(self) -> None:
+        self.resources: dict[str, NDArray[np.int64]] = {}
+        self.size = np.zeros((1, 0), np.int32)  # 0 where there is no open card.
+        self.memory = np.zeros((1, 0), np.int32)
+        self.compute = np.zeros((1, 0), np.int32)
+        self._model = np.zeros((1, 0), np.int32)
+        self._model_ids: dict[str, int] = {}
+
+    def resize(self, cards: int, nodes: int) -> None:
+        shape = (max(cards, len(self.size)), nodes)
+        self.resources = {name: grown(free, (nodes,)) for name, free in self.resources.items()}
+        self.size, self.memory = grown(self.size, shape), grown(self.memory, shape)
+        self.compute, self._model = grown(self.compute, shape), grown(self._model, shape)
+
+    def clear(self, at: int) -> None:
+        for free in self.resources.values():
+            free[at] = 0
+        self.size[:, at] = self.memory[:, at] = self.compute[:, at] = self._model[:, at] = 0
+
+    def put(self, at: int, node: Node, room: Room) -> None:
+        nodes = self.size.shape[1]
+        if len(room.cards) > len(self.size):
+            self.resize(len(room.cards), nodes)
+        for name in room.resources.keys() - self.resources.keys():
+            self.resources[name] = np.zeros(nodes, np.int64)
+        self.clear(at)
+        for i, card in enumerate(card for card in node.cards if card.uuid in room.cards):
+            self.size[i, at] = card.memory_mib
+            model = card.model.casefold()
+            self._model[i, at] = self._model_ids.setdefault(model, len(self._model_ids) + 1)
+        self.update(at, room)
+
+    def update(self, at: int, room: Room) -> None:
+        """Like `put`, for a node of which only the bookings changed."""
+        for name, amount in room.resources.items():
+            self.resources[name][at] = amount
+        for i, space in enumerate(room.cards.values()):
+            self.memory[i, at], self.compute[i, at] = space.memory, space.compute
+
+    def lacks(self, resource: str, amount: int) -> Mask:
+        if resource not in self.resources:
+            return np.ones(self.size.shape[1], np.bool_)
+        return self.resources[resource] < amount
+
+    def cards_of(self, models: tuple[str, ...]) -> Mask:
+        if not models:
+            return self.size > 0
+        cards = np.zeros(self.size.shape, np.bool_)
+        for model in self._model_ids.keys() & models:
+            cards |= self._model == self._model_ids[model]
+        return cards
+
+    def memory_after(self, request: Request) -> NDArray[np.int32]:
+        """Negative on cards whose memory is short."""
+        return self.memory - (request.memory_mib or self.size * request.percent // 100)
+
+    def holding(self, request: Request, models: tuple[str, ...]) -> Mask:
+        enough = (self.memory_after(request) >= 0) & (self.compute >= request.percent)
+        return self.cards_of(models) & enough
