@@ -1,0 +1,46 @@
+"""The streams, and the form of their entries.
+
+An entry is a hint that something named `key` deserves a look. Handlers reread the ledger, so
+entries may be duplicated, reordered or trimmed away.
+"""
+
+from typing import Any, NamedTuple
+
+import msgpack
+
+EVENTS = "gpuslice:stream:events"  # To every allocator: a node or a waiting pod changed.
+BINDS = "gpuslice:stream:binds"  # To one binder: a pod was reserved.
+REPORTS = "gpuslice:stream:reports"  # To one binder: a waiting pod has a new reason.
+CLEANUP = "gpuslice:stream:cleanup"  # To one gc: a node may hold pods that need force.
+DEAD = "gpuslice:stream:dead"  # To people: entries whose handler kept failing.
+
+MAX_LENGTH = 10_000
+MAX_DEAD = 1_000
+
+
+class Message(NamedTuple):
+    id: str
+    kind: str
+    key: str
+    packed: bytes
+
+    @classmethod
+    def of(cls, entry_id: bytes, fields: dict[bytes, bytes] | None) -> "Message":
+        """An entry that was trimmed while it was pending comes back without fields."""
+        fields = fields or {}
+        kind, key = (fields.get(name, b"").decode(errors="replace") for name in (b"kind", b"key"))
+        return cls(entry_id.decode(), kind, key, fields.get(b"body", b""))
+
+    @property
+    def body(self) -> dict[str, Any]:
+        """Nothing depends on a body, so one that cannot be read counts as empty."""
+        try:
+            body = msgpack.unpackb(self.packed)
+        except ValueError:
+            return {}
+        return body if isinstance(body, dict) else {}
+
+
+def position(entry_id: str) -> tuple[int, int]:
+    milliseconds, _, sequence = entry_id.partition("-")
+    return int(milliseconds), int(sequence)

@@ -1,0 +1,1 @@
+"""All that knows the API server. Nothing outside this package sees a status code."""

@@ -1,0 +1,136 @@
+"""Requests to the API server.
+
+kubernetes-asyncio supplies configuration, credentials and the connection. Bodies are read raw,
+because its model objects cost several times what decoding the few fields that we need does.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any, Self, TypeVar
+
+import aiohttp
+import msgspec
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.client.rest import RESTClientObject
+
+from gpuslice_core.errors import Outage
+from gpuslice_core.kube import credentials, errors
+
+_Reply = TypeVar("_Reply")
+
+TIMEOUT = 10.0
+_CONCURRENCY = 32  # More requests at once only queue up inside the API server.
+_USER_AGENT = f"gpuslice/{version('gpuslice')}"
+
+
+class Api:
+    """Connects on first use, so that a missing kubeconfig is an outage like any other."""
+
+    def __init__(self, kubeconfig: str | None) -> None:
+        self._kubeconfig = kubeconfig
+        self._configuration: Configuration | None = None
+        self._rest: Any = None
+        self._reload = True
+        self._loading = asyncio.Lock()
+        self._slots = asyncio.Semaphore(_CONCURRENCY)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        if self._rest:
+            await self._rest.close()
+
+    async def get(self, path: str, reply: type[_Reply], **query: str | int) -> _Reply:
+        return decode(await self.send("GET", path, query=query), reply)
+
+    async def send(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Mapping[str, str | int] | None = None,
+        timeout: float = TIMEOUT,
+    ) -> bytes:
+        """A PATCH is a strategic merge patch."""
+        async with self._slots, self.open(method, path, body, query, timeout) as response:
+            return await response.read()
+
+    @asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Mapping[str, str | int] | None,
+        timeout: float,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A successful response, still to be read."""
+        configuration = await self._connect()
+        headers = {"Accept": "application/json", "User-Agent": _USER_AGENT}
+        if method == "PATCH":
+            headers["Content-Type"] = "application/strategic-merge-patch+json"
+        for setting in (await configuration.auth_settings()).values():
+            headers[setting["key"]] = setting["value"]
+        try:
+            response = await self._rest.request(
+                method,
+                f"{configuration.host}{path}",
+                query_params=query,
+                headers=headers,
+                body=body,
+                _preload_content=False,
+                _request_timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=3),
+            )
+            async with response:
+                if response.status >= 300:
+                    self._reload |= response.status == 401  # The token may have been replaced.
+                    retry_after = response.headers.get("Retry-After", "")
+                    raise errors.from_reply(response.status, await response.read(), retry_after)
+                yield response
+        except (aiohttp.ClientError, OSError) as error:
+            self._reload |= isinstance(error, aiohttp.ClientConnectorError)
+            raise errors.Unavailable(
+                f"Cannot reach the API server at {configuration.host} "
+                f"({str(error) or 'no answer in time'})."
+            ) from None
+
+    async def _connect(self) -> Configuration:
+        if self._reload or not self._configuration:
+            async with self._loading:
+                if self._reload or not self._configuration:
+                    await self._load()
+        assert self._configuration
+        return self._configuration
+
+    async def _load(self) -> None:
+        configuration = await credentials.load(self._kubeconfig)
+        if _transport(configuration) != _transport(self._configuration):
+            try:
+                rest = RESTClientObject(configuration)
+            except OSError as error:
+                raise Outage(f"Cannot use the kubeconfig's certificates: {error}") from None
+            await self.close()
+            self._rest = rest
+        self._configuration, self._reload = configuration, False
+
+
+def _transport(configuration: Configuration | None) -> object:
+    return configuration and (
+        configuration.host,
+        configuration.ssl_ca_cert,
+        configuration.cert_file,
+    )
+
+
+def decode(body: bytes, reply: type[_Reply]) -> _Reply:
+    try:
+        return msgspec.json.decode(body, type=reply)
+    except msgspec.DecodeError as error:
+        raise errors.Unavailable(f"The API server's reply cannot be read: {error}") from None

@@ -1,0 +1,29 @@
+"""Finding the API server and our credentials for it."""
+
+import os
+
+from kubernetes_asyncio import client, config
+
+from gpuslice_core.errors import Outage
+
+
+async def load(kubeconfig: str | None) -> client.Configuration:
+    """From `kubeconfig`, else from KUBECONFIG, else from the pod's service account."""
+    configuration = client.Configuration()
+    path = kubeconfig or os.environ.get("KUBECONFIG")
+    try:
+        if path:
+            await config.load_kube_config(
+                path, client_configuration=configuration, persist_config=False
+            )
+        else:
+            config.load_incluster_config(client_configuration=configuration)
+    except Exception as error:  # noqa: BLE001  A malformed file raises whatever it trips over.
+        # Other errors, the YAML parser's for one, can quote the file and so a token.
+        cause = error if isinstance(error, config.ConfigException | OSError) else "it is malformed"
+        if not path:
+            raise Outage(
+                f"There is no service account ({cause}). Pass --kubeconfig or set KUBECONFIG."
+            ) from None
+        raise Outage(f"Cannot use the kubeconfig {path}: {cause}") from None
+    return configuration

@@ -1,0 +1,147 @@
+"""Listing and watching."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import msgspec
+
+from gpuslice_core.kube import errors
+from gpuslice_core.kube.api import Api, decode
+from gpuslice_core.kube.retry import retrying
+from gpuslice_core.model.objects import NodeObject, Object, PodObject
+
+T = TypeVar("T", bound=Object)
+
+_PAGE = 500
+_PAGE_TIMEOUT = 60
+# A connection that died silently looks like a quiet cluster until the watch is due to end.
+_WATCH_SECONDS = 20
+# A watch from a version that the server has not reached, as after an etcd restore, stays silent.
+_RELIST_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Kind(Generic[T]):
+    path: str
+    type: type[T]
+
+
+PODS = Kind("/api/v1/pods", PodObject)
+NODES = Kind("/api/v1/nodes", NodeObject)
+NAMESPACES = Kind("/api/v1/namespaces", Object)
+
+
+class _ListMeta(msgspec.Struct, rename={"version": "resourceVersion", "more": "continue"}):
+    version: str = ""
+    more: str = ""
+
+
+class Page(msgspec.Struct, Generic[T]):
+    metadata: _ListMeta
+    items: list[T] | None = None
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+async def pages(api: Api, kind: Kind[T], **selectors: str) -> AsyncIterator[Page[T]]:
+    """One consistent list. Naming no resourceVersion is what rules out a stale cache."""
+    query: dict[str, str | int] = {"limit": _PAGE, **{k: v for k, v in selectors.items() if v}}
+    while True:
+        body: bytes = await retrying()(
+            api.send, "GET", kind.path, query=query, timeout=_PAGE_TIMEOUT
+        )
+        page = decode(body, Page[kind.type])  # type: ignore[name-defined]
+        yield page
+        if not page.metadata.more:
+            return
+        query["continue"] = page.metadata.more
+
+
+async def each(api: Api, kind: Kind[T], **selectors: str) -> AsyncIterator[T]:
+    async for page in pages(api, kind, **selectors):
+        for item in page.items or ():
+            yield item
+
+
+class Sink(Protocol[T]):
+    async def apply(self, changes: list[tuple[T, bool]]) -> None:
+        """Objects in the order in which they were seen, each with whether it is now gone."""
+
+    async def keep_only(self, listed: set[str]) -> None:
+        """A list has ended. These are the keys of all that exists."""
+
+    def key(self, item: T) -> str: ...
+
+
+class Reflector(Generic[T]):
+    """Keeps a sink in step with one kind of object."""
+
+    def __init__(self, api: Api, kind: Kind[T], sink: Sink[T], **selectors: str) -> None:
+        self._api, self._kind, self._sink, self._selectors = api, kind, sink, selectors
+        self._version = ""
+        self._listed_at = 0.0
+
+    async def relist(self) -> None:
+        await retrying(errors.Expired)(self._list)
+
+    async def follow(self) -> None:
+        """Watch from the last list, listing again when needed, until an outage."""
+        while True:
+            if not self._version or time.monotonic() - self._listed_at > _RELIST_SECONDS:
+                await self.relist()
+            started = time.monotonic()
+            try:
+                await retrying()(self._watch)
+            except errors.Expired:
+                self._version = ""
+            # A server that ends each watch at once must not be asked in a tight loop.
+            await asyncio.sleep(max(0, started + 0.5 - time.monotonic()))
+
+    async def _list(self) -> None:
+        listed: set[str] = set()
+        async for page in pages(self._api, self._kind, **self._selectors):
+            items = page.items or []
+            listed.update(map(self._sink.key, items))
+            await self._sink.apply([(item, False) for item in items])
+        await self._sink.keep_only(listed)
+        self._version, self._listed_at = page.metadata.version, time.monotonic()
+
+    async def _watch(self) -> None:
+        query: dict[str, str | int] = {
+            "watch": "true",
+            "resourceVersion": self._version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": _WATCH_SECONDS,
+            **self._selectors,
+        }
+        await self._sink.apply([])  # Shows that we are alive, however quiet the cluster.
+        async with aclosing(self._lines(query)) as batches:
+            async for lines in batches:
+                changes, version = [], self._version
+                for event in (decode(line, _Event) for line in lines):
+                    if event.type == "ERROR":
+                        raise errors.from_status(decode(bytes(event.object), errors.Status))
+                    item = decode(bytes(event.object), self._kind.type)
+                    version = item.metadata.resource_version
+                    if event.type != "BOOKMARK":
+                        changes.append((item, event.type == "DELETED"))
+                await self._sink.apply(changes)
+                self._version = version
+
+    async def _lines(self, query: dict[str, str | int]) -> AsyncGenerator[list[bytes], None]:
+        """All complete lines that have arrived, however long they are."""
+        async with self._api.open("GET", self._kind.path, None, query, _WATCH_SECONDS + 5) as reply:
+            partial: list[bytes] = []
+            async for chunk in reply.content.iter_any():
+                complete, newline, rest = chunk.rpartition(b"\n")
+                if newline:
+                    yield b"".join([*partial, complete]).split(b"\n")
+                    partial = []
+                partial.append(rest)

@@ -1,0 +1,94 @@
+"""What we ask of the API server about one pod. Every write names the pod's UID."""
+
+import secrets
+from datetime import UTC, datetime
+
+from gpuslice_core.kube.api import Api, decode
+from gpuslice_core.kube.errors import Conflict, NotFound
+from gpuslice_core.kube.retry import retrying
+from gpuslice_core.model import names
+from gpuslice_core.model.objects import PodObject, PodRef
+
+
+def path(pod: PodRef) -> str:
+    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+async def read(api: Api, pod: PodRef) -> PodObject | None:
+    try:
+        found = await api.get(path(pod), PodObject)
+    except NotFound:
+        return None
+    return found if found.metadata.uid == pod.uid else None
+
+
+async def bind(
+    api: Api, pod: PodRef, resource_version: str, node: str, annotations: dict[str, str]
+) -> None:
+    """The annotations land on the pod in the same write, and need no right to patch pods."""
+    metadata = {
+        "name": pod.name,
+        "uid": pod.uid,
+        "resourceVersion": resource_version,
+        "annotations": annotations,
+    }
+    target = {"apiVersion": "v1", "kind": "Node", "name": node}
+    binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
+    await api.send("POST", f"{path(pod)}/binding", binding)
+
+
+async def fence(api: Api, pod: PodRef) -> PodObject | None:
+    """Void every Binding made so far. Returns the pod as written, or None if it is gone.
+
+    A patch that changes nothing leaves the resourceVersion as it is, hence the random value.
+    """
+    condition = {"type": names.FENCE, "status": "True", "message": secrets.token_hex(8)}
+    try:
+        reply: bytes = await retrying(Conflict)(patch_status, api, pod, {"conditions": [condition]})
+    except NotFound:
+        return None
+    return decode(reply, PodObject)
+
+
+async def mark_unschedulable(api: Api, pod: PodRef, resource_version: str, message: str) -> None:
+    """Only at this version: the pod must not have been bound meanwhile."""
+    condition = {
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": "Unschedulable",
+        "message": message,
+        "lastTransitionTime": timestamp(),
+    }
+    await patch_status(api, pod, {"conditions": [condition]}, resource_version)
+
+
+async def mark_disrupted(api: Api, pod: PodRef, message: str) -> None:
+    """Both in one write: a Job that sees `Failed` alone counts it against its back-off limit."""
+    condition = {
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": "DeletionByPodGC",
+        "message": message,
+        "lastTransitionTime": timestamp(),
+    }
+    await patch_status(api, pod, {"phase": "Failed", "conditions": [condition]})
+
+
+async def force_delete(api: Api, pod: PodRef) -> None:
+    options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
+    try:
+        await api.send("DELETE", path(pod), options)
+    except Conflict as error:
+        raise NotFound(str(error)) from None
+
+
+async def patch_status(api: Api, pod: PodRef, status: object, resource_version: str = "") -> bytes:
+    """A strategic patch. Server-side apply fails on pods that list a pull secret twice."""
+    metadata = {"uid": pod.uid} | (
+        {"resourceVersion": resource_version} if resource_version else {}
+    )
+    return await api.send("PATCH", f"{path(pod)}/status", {"metadata": metadata, "status": status})

@@ -1,0 +1,20 @@
+"""The ledger's keys. The Lua scripts receive these same names."""
+
+# Change this whenever a release cannot read what the last one wrote, or the other way round.
+FORMAT = "1"
+
+PREFIX = "gpuslice:"
+
+# These two keep their form in every format: they are how releases take turns.
+META = "gpuslice:meta"
+LEASE = "gpuslice:lease"
+
+NODE = "gpuslice:node:"  # + name
+POD = "gpuslice:pod:"  # + UID
+NODES = "gpuslice:nodes"
+UNBOUND = "gpuslice:unbound"
+POD_NODES = "gpuslice:pod-nodes"
+RESERVATIONS = "gpuslice:reservations"
+NAMESPACES = "gpuslice:namespaces"
+VANISHED = "gpuslice:vanished"
+OUT_OF_SERVICE = "gpuslice:out-of-service"

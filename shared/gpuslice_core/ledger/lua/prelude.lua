@@ -1,0 +1,130 @@
+-- Runs ahead of every script, after the constants of keys.py and streams.py.
+-- ARGV[1] is a random nonce, and ARGV[2] the script's arguments as a msgpack map.
+
+local args = cmsgpack.unpack(ARGV[2])
+
+local function refuse(message)
+  error(redis.error_reply('LEDGER ' .. message .. '\t'))
+end
+
+local function now_ms()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+-- Versions and ids are random, so that none repeats after a flush or a restored snapshot.
+local issued = 0
+local function fresh_id()
+  issued = issued + 1
+  return ARGV[1] .. '-' .. issued
+end
+
+-- Names this Redis process in its present term as primary. run_id alone would miss a primary that
+-- was demoted, took on a lagging replica's data, and was promoted again.
+local function this_process()
+  local replication = redis.call('INFO', 'replication')
+  if not string.find(replication, 'role:master', 1, true) then
+    error(redis.error_reply('READONLY this is a replica'))
+  end
+  return string.match(redis.call('INFO', 'server'), 'run_id:(%x+)')
+    .. '/' .. string.match(replication, 'master_replid:(%x+)')
+end
+
+-- A key of another type, left by another format, reads as absent.
+local function fields(key, ...)
+  local values = redis.pcall('HMGET', key, ...)
+  return unpack(values.err and {} or values)
+end
+
+-- The ledger's epoch if it can be trusted; otherwise false, and why.
+local function trust()
+  local process = this_process()
+  local format, built_on, epoch = fields(META, 'format', 'process', 'epoch')
+  if format and format ~= FORMAT then
+    return false, 'The ledger has format ' .. string.sub(format, 1, 20) .. ' and this release uses '
+      .. FORMAT .. '. A watcher of this release rebuilds it once it holds the lease.'
+  elseif not (format and built_on and epoch) then
+    return false, 'The ledger is not built yet. If this lasts, see why the watcher is unready.'
+  elseif built_on ~= process then
+    return false, 'Redis restarted or failed over, and the watcher has yet to rebuild the ledger.'
+  end
+  return epoch
+end
+
+local function require_trust()
+  local epoch, why_not = trust()
+  return epoch or refuse(why_not)
+end
+
+local function require_lease()
+  local token, granted_on = fields(LEASE, 'token', 'process')
+  if token ~= args.token or granted_on ~= this_process() then
+    refuse('The lease was lost.')
+  end
+  redis.call('HSET', LEASE, 'renewed', now_ms())
+end
+
+local function announce(stream, kind, key, body)
+  redis.call('XADD', stream, 'MAXLEN', '~', MAX_LENGTH, '*',
+    'kind', kind, 'key', key, 'body', cmsgpack.pack(body))
+end
+
+-- Call after changing what fits on a node. A hash with nothing left but its version is deleted.
+local function touch(node)
+  local key, version = NODE .. node, fresh_id()
+  redis.call('HSET', key, 'version', version)
+  if redis.call('HLEN', key) > 1 then
+    redis.call('SADD', NODES, node)
+  else
+    redis.call('DEL', key)
+    redis.call('SREM', NODES, node)
+    redis.call('ZREM', VANISHED, node)
+  end
+  announce(EVENTS, 'node', node, {version = version})
+  return version
+end
+
+-- The pod's reservation and its node, if it has one.
+local function reservation_of(uid)
+  local node = redis.call('HGET', POD_NODES, uid)
+  local text = node and redis.call('HGET', NODE .. node, 'reservation:' .. uid)
+  return text and cjson.decode(text), node
+end
+
+local function end_reservation(uid, node)
+  redis.call('HDEL', NODE .. node, 'reservation:' .. uid)
+  redis.call('ZREM', RESERVATIONS, uid)
+end
+
+local function unbook(uid, node)
+  end_reservation(uid, node)
+  redis.call('HDEL', POD_NODES, uid)
+  local key = NODE .. node
+  local booked = redis.call('HDEL', key, 'pod:' .. uid) == 1
+  local finished = redis.call('HDEL', key, 'finished:' .. uid) == 1
+  if booked or (finished and redis.call('HLEN', key) <= 1) then
+    touch(node)
+  end
+end
+
+-- Returns whether the node had an earmark. The caller touches the node.
+local function lift_earmark(node)
+  local text = redis.call('HGET', NODE .. node, 'earmark')
+  if text then
+    redis.call('HDEL', NODE .. node, 'earmark')
+    redis.call('HDEL', POD .. cjson.decode(text).uid, 'earmark')
+  end
+  return text and true
+end
+
+local function is_waiting(uid)
+  local pod, node = fields(POD .. uid, 'pod', 'node')
+  return pod and not node
+end
+
+local function set_reason(uid, reason)
+  if redis.call('HGET', POD .. uid, 'reason') ~= reason then
+    redis.call('HSET', POD .. uid, 'reason', reason)
+    announce(REPORTS, 'pod', uid, {reason = reason})
+  end
+end

@@ -1,0 +1,3 @@
+if fields(LEASE, 'token') == args.token then
+  redis.call('DEL', LEASE)
+end

@@ -1,0 +1,42 @@
+"""Running the Lua scripts."""
+
+import hashlib
+import secrets
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import msgpack
+from redis.exceptions import NoScriptError
+
+from gpuslice_core.bus import streams
+from gpuslice_core.bus.store import Store
+from gpuslice_core.ledger import keys
+
+
+@cache
+def _script(name: str) -> tuple[str, str]:
+    constants = {k: v for k, v in (vars(keys) | vars(streams)).items() if k.isupper()}
+    lua = files(__package__) / "lua"
+    source = "\n".join(
+        [
+            " ".join(f"local {key} = '{value}';" for key, value in constants.items()),
+            (lua / "prelude.lua").read_text(),
+            (lua / f"{name}.lua").read_text(),
+        ]
+    )
+    return source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+
+
+async def run(store: Store, name: str, /, **arguments: object) -> Any:
+    source, sha = _script(name)
+    argv = secrets.token_hex(8), msgpack.packb(arguments, use_bin_type=False)
+    async with store.session() as redis:
+        try:
+            return await redis.evalsha(sha, 0, *argv)
+        except NoScriptError:
+            return await redis.eval(source, 0, *argv)
+
+
+def pairs(flat: list[bytes]) -> dict[str, bytes]:
+    return {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}

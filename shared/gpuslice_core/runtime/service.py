@@ -1,0 +1,86 @@
+"""Running a service: a few named tasks that outlast outages and stop together."""
+
+import asyncio
+import random
+import signal
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
+from typing import Any
+
+import structlog
+from aiohttp import web
+
+from gpuslice_core.errors import InputError, Outage
+from gpuslice_core.runtime import health
+from gpuslice_core.runtime.health import Pulse
+
+log = structlog.get_logger()
+
+Task = Callable[[Pulse], Awaitable[None]]
+Address = tuple[str, int]
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.5
+
+
+async def serve(listen: Address, tasks: Mapping[str, Task]) -> None:
+    """Run the tasks until cancelled. An outage restarts one task; anything else ends them all."""
+    pulses = {name: Pulse(name) for name in tasks}
+    runner = web.AppRunner(health.application(pulses.values()), access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, *listen).start()
+        except OSError as error:
+            raise InputError(f"Cannot use --listen {listen[0]}:{listen[1]}: {error}") from None
+        log.info("started", listen=f"{listen[0]}:{listen[1]}")
+        async with asyncio.TaskGroup() as group:
+            for name, task in tasks.items():
+                group.create_task(_keep_running(task, pulses[name]), name=name)
+    finally:
+        await runner.cleanup()
+        log.info("stopped")
+
+
+def probe(check: Callable[[], Awaitable[None]], every: float) -> Task:
+    """A task that keeps calling `check`, which raises an outage while something is wrong."""
+
+    async def task(pulse: Pulse) -> None:
+        while True:
+            await check()
+            pulse.ok()
+            await asyncio.sleep(every)
+
+    return task
+
+
+async def until_signalled(main: Coroutine[Any, Any, None]) -> bool:
+    """Run `main`, cancelling it once on SIGTERM, SIGINT or SIGHUP. Returns whether it finished."""
+    task = asyncio.create_task(main)
+
+    def stop() -> None:
+        if not task.cancelling():  # A second Ctrl-C must not cut the clean-up short.
+            task.cancel()
+
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+    with suppress(asyncio.CancelledError):
+        await task
+    return not task.cancelled()
+
+
+async def _keep_running(task: Task, pulse: Pulse) -> None:
+    pause = _FIRST_PAUSE
+    while True:
+        try:
+            await task(pulse)
+        except* Outage as outages:
+            pause = min(pause * 2, _LONGEST_PAUSE) if pulse.problem else _FIRST_PAUSE
+            pulse.unready(str(first(outages)))
+        if (current := asyncio.current_task()) and current.cancelling():
+            raise asyncio.CancelledError  # An outage at the same moment had swallowed the stop.
+        await asyncio.sleep(pause * random.uniform(0.7, 1))
+
+
+def first(error: BaseException) -> BaseException:
+    return first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -1,0 +1,30 @@
+"""Pacing."""
+
+import asyncio
+import time
+
+
+class Every:
+    """Call it to learn whether a chore is due. It is due at once, then once in each period."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._due = 0.0
+
+    def __call__(self) -> bool:
+        if (now := time.monotonic()) < self._due:
+            return False
+        self._due = now + self._seconds
+        return True
+
+
+class RateLimit:
+    def __init__(self, per_second: float) -> None:
+        self._gap = 1 / per_second
+        self._next = 0.0
+
+    async def wait(self) -> None:
+        now = time.monotonic()
+        turn = max(self._next, now)
+        self._next = turn + self._gap
+        await asyncio.sleep(turn - now)
