@@ -1,0 +1,85 @@
+"""Keeping a planner's in-memory copy in step with the ledger."""
+
+import time
+
+from gpuslice_core.bus import streams
+from gpuslice_core.bus.store import Store
+from gpuslice_core.bus.tail import Tail
+from gpuslice_core.ledger import snapshots
+from gpuslice_core.placement.planner import Planner
+from gpuslice_core.runtime.timing import Every
+
+_SWEEP_SECONDS = 5
+_CHUNK = 500  # Hashes in one read, during which Redis serves nobody else.
+
+
+class Rebuilt(Exception):
+    """The ledger is a new one, and nothing in the copy holds."""
+
+
+class Copy:
+    def __init__(self, store: Store, planner: Planner) -> None:
+        self.versions: dict[str, str] = {}
+        self.stale_nodes: set[str] = set()
+        self.stale_pods: set[str] = set()
+        self._store, self._planner = store, planner
+        self._events = Tail(store, streams.EVENTS)
+        self._sweep_due = Every(_SWEEP_SECONDS)
+        self._stale_namespaces = False
+        self._epoch = ""
+
+    async def catch_up(self, wait: float) -> None:
+        """Reload what has changed, waiting up to `wait` seconds for anything to."""
+        if self._epoch:
+            await self._read_events(0 if self.stale_nodes or self.stale_pods else wait)
+        else:
+            await self._events.skip_to_end()  # The first sweep loads all that came before.
+        if self._sweep_due() or self._events.missed:
+            await self._sweep()
+        await self._reload()
+
+    async def _read_events(self, wait: float) -> None:
+        for event in await self._events.read(wait):
+            if event.kind == "pod":
+                # Our own reservations come back as events too.
+                if event.key in self._planner.line or event.body.get("state") != "reserved":
+                    self.stale_pods.add(event.key)
+            elif event.kind == "node":
+                if event.body.get("version", "") != self.versions.get(event.key):
+                    self.stale_nodes.add(event.key)
+            elif event.kind == "namespace":
+                self._stale_namespaces = True
+
+    async def _sweep(self) -> None:
+        """Find the changes whose events were lost. Where none was, this wakes no pod."""
+        self._events.missed = False
+        epoch, versions, waiting = await snapshots.overview(self._store)
+        self._check(epoch)
+        self.stale_nodes |= {name for name, _ in versions.items() ^ self.versions.items()}
+        self.stale_pods |= waiting ^ {pod.uid for pod in self._planner.line}
+        self._stale_namespaces = True
+
+    async def _reload(self) -> None:
+        if self._stale_namespaces:
+            self._planner.set_namespaces(await snapshots.read_namespaces(self._store))
+            self._stale_namespaces = False
+        nodes, pods = sorted(self.stale_nodes), list(self.stale_pods)
+        self.stale_nodes, self.stale_pods = set(), set()
+        # Read once even if nothing is stale: that is how a lost or rebuilt ledger shows.
+        for start in range(0, max(len(nodes), len(pods), 1), _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            snapshot = await snapshots.read(self._store, nodes[chunk], pods[chunk])
+            self._check(snapshot.epoch)
+            for name, entry in snapshot.nodes.items():
+                self._planner.set_node(name, entry)
+                if entry:
+                    self.versions[name] = entry.version
+                else:
+                    self.versions.pop(name, None)
+            for uid, waiting in snapshot.pods.items():
+                self._planner.set_pod(uid, waiting, time.time())
+
+    def _check(self, epoch: str) -> None:
+        if self._epoch not in ("", epoch):
+            raise Rebuilt
+        self._epoch = epoch

@@ -1,0 +1,77 @@
+"""The allocator's cycle: catch up, decide, reserve."""
+
+import time
+from contextlib import suppress
+
+import structlog
+from prometheus_client import Counter, Gauge, Histogram
+
+from gpuslice.allocator.copy import Copy, Rebuilt
+from gpuslice_core.bus.store import Store
+from gpuslice_core.ledger import snapshots
+from gpuslice_core.placement.planner import Plan, Planner
+from gpuslice_core.runtime.health import Pulse
+from gpuslice_core.runtime.service import Task
+
+log = structlog.get_logger()
+RESERVED = Counter("gpuslice_reservations", "Pods reserved.")
+CONFLICTS = Counter("gpuslice_reservation_conflicts", "Placements that the ledger refused.")
+WAITING = Gauge("gpuslice_waiting_pods", "Pods that wait for a place.")
+NODES = Gauge("gpuslice_nodes", "Nodes in this allocator's copy.")
+DECIDING = Histogram(
+    "gpuslice_batch_seconds",
+    "Time to decide one batch that placed or told a pod.",
+    buckets=(0.0005, 0.002, 0.01, 0.05, 0.2, 1, 5),
+)
+
+_IDLE_WAIT = 0.5  # How late a back-off or an earmark may end.
+
+
+def tasks(store: Store, policy: str) -> dict[str, Task]:
+    async def allocate(pulse: Pulse) -> None:
+        # An outage, too, ends the allocator: after a lost reply, only the ledger knows.
+        while True:
+            with suppress(Rebuilt):
+                await Allocator(store, policy).run(pulse)
+
+    return {"allocate": allocate}
+
+
+class Allocator:
+    def __init__(self, store: Store, policy: str) -> None:
+        self._store = store
+        self._planner = Planner(policy)
+        self._copy = Copy(store, self._planner)
+
+    async def run(self, pulse: Pulse) -> None:
+        while True:
+            await self.cycle()
+            pulse.ok()
+
+    async def cycle(self) -> None:
+        await self._copy.catch_up(wait=0 if self._planner.has_work() else _IDLE_WAIT)
+        started = time.perf_counter()
+        plan = self._planner.decide(time.time())
+        if plan.placements or plan.reasons or plan.earmarks:
+            DECIDING.observe(time.perf_counter() - started)
+            await self._commit(plan)
+        WAITING.set(len(self._planner.line))
+        NODES.set(len(self._planner.cluster.hosts))
+
+    async def _commit(self, plan: Plan) -> None:
+        copy = self._copy
+        nodes = {placement.node for placement in plan.placements} | plan.earmarks.keys()
+        receipt = await snapshots.commit(self._store, plan, {n: copy.versions[n] for n in nodes})
+        copy.versions |= receipt.versions
+        copy.stale_nodes |= nodes - receipt.versions.keys()
+        for placement in plan.placements:
+            if placement.uid in receipt.reserved:
+                RESERVED.inc()
+                log.debug("reserved", pod=placement.booking.pod, node=placement.node)
+            else:
+                CONFLICTS.inc()
+                self._planner.retract(placement)
+                copy.stale_pods.add(placement.uid)
+        for node, earmark in plan.earmarks.items():
+            if earmark:
+                log.info("keeping room", pod=earmark.booking.pod, node=node, until=earmark.until)

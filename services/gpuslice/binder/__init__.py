@@ -1,0 +1,1 @@
+"""The binder turns reservations into Bindings, and tells waiting pods why they wait."""

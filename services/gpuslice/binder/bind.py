@@ -1,0 +1,89 @@
+"""Turning one reservation into a Binding, or giving it up."""
+
+import time
+from collections.abc import Callable
+
+import structlog
+from prometheus_client import Counter, Histogram
+
+from gpuslice_core.bus.store import Store
+from gpuslice_core.errors import Outage
+from gpuslice_core.kube import pods
+from gpuslice_core.kube.api import Api
+from gpuslice_core.kube.errors import ApiError, Conflict, NotFound, Refused
+from gpuslice_core.kube.retry import retrying
+from gpuslice_core.ledger import reservations
+from gpuslice_core.ledger.reservations import Reservation
+from gpuslice_core.model import names
+from gpuslice_core.model.assignment import write_assignment
+from gpuslice_core.model.objects import PodObject
+from gpuslice_core.model.pod import is_bindable
+from gpuslice_core.revocation import revoke
+
+log = structlog.get_logger()
+BINDINGS = Counter("gpuslice_bindings", "Bindings sent, by result.", ["result"])
+LATENCY = Histogram("gpuslice_binding_seconds", "Time for the API server to accept a Binding.")
+
+
+class Binder:
+    def __init__(self, store: Store, api: Api, on_bound: Callable[[Reservation], None]) -> None:
+        self._store, self._api, self._on_bound = store, api, on_bound
+
+    async def bind(self, uid: str) -> None:
+        """Bind the pod as it is reserved now.
+
+        A Binding is safe because its resourceVersion was read no later than the reservation was
+        last seen live: whoever frees the reservation changes that version first. So each attempt
+        reads the pod (if it must) before the ledger, and never the other way round.
+        """
+        conflicted: Reservation | None = None
+        try:
+            async for attempt in retrying(Conflict):
+                with attempt:
+                    live = None
+                    if conflicted:
+                        live = await pods.read(self._api, conflicted.pod.ref)
+                        if live is None or not is_bindable(live):
+                            return  # The watcher sees the same, and settles the booking.
+                    if not (reservation := await reservations.get(self._store, uid)):
+                        return
+                    try:
+                        await self._attempt(reservation, live)
+                    except Conflict:
+                        BINDINGS.labels("conflict").inc()
+                        conflicted = reservation
+                        raise
+        except ApiError as error:
+            raise Outage(f"The pod cannot be bound or fenced yet: {error}") from None
+
+    async def _attempt(self, reservation: Reservation, live: PodObject | None) -> None:
+        if reservation.revoking:
+            return await self._give_up(reservation, "An earlier reservation was given up.")
+        if not reservation.node_exists:  # The API server would accept the Binding all the same.
+            return await self._give_up(reservation, f"Node {reservation.node} vanished.")
+
+        pod, assignment = reservation.pod, reservation.booking.assignment
+        version = live.metadata.resource_version if live else reservation.resource_version
+        copied = names.ASSIGNMENT in live.metadata.annotations if live else pod.annotated
+        annotations = (
+            {names.ASSIGNMENT: write_assignment(assignment)} if assignment or copied else {}
+        )
+        started = time.perf_counter()
+        try:
+            await pods.bind(self._api, pod.ref, version, reservation.node, annotations)
+        except NotFound:
+            BINDINGS.labels("gone").inc()
+        except Refused as refusal:
+            BINDINGS.labels("refused").inc()
+            await self._give_up(reservation, f"The API server refused the Binding: {refusal}")
+        else:
+            LATENCY.observe(time.perf_counter() - started)
+            BINDINGS.labels("bound").inc()
+            cards = list(reservation.booking.cards)
+            log.info("bound", pod=str(pod.ref), node=reservation.node, cards=cards)
+            self._on_bound(reservation)
+        return None
+
+    async def _give_up(self, reservation: Reservation, reason: str) -> None:
+        if await revoke(self._store, self._api, reservation, reason):
+            log.warning("reservation given up", pod=str(reservation.pod.ref), cause=reason)

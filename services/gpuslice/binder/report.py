@@ -1,0 +1,96 @@
+"""Telling users what happened to their pods.
+
+Every write here competes with Bindings for the API server, so each waits until none is pending.
+"""
+
+import asyncio
+import re
+from collections import deque
+from contextlib import suppress
+
+import structlog
+from prometheus_client import Counter
+
+from gpuslice_core.bus.store import Store
+from gpuslice_core.errors import Outage
+from gpuslice_core.kube import events, pods
+from gpuslice_core.kube.api import Api
+from gpuslice_core.kube.errors import Conflict, NotFound, Refused
+from gpuslice_core.kube.retry import retrying
+from gpuslice_core.ledger import queries
+from gpuslice_core.ledger.queries import Report
+from gpuslice_core.ledger.reservations import Reservation
+from gpuslice_core.model.objects import PodRef
+from gpuslice_core.model.pod import is_bindable
+from gpuslice_core.runtime.health import Pulse
+
+log = structlog.get_logger()
+REPORTED = Counter("gpuslice_reports", "Unschedulable conditions written.")
+
+_BACKLOG = 10_000  # `Scheduled` Events kept while Bindings go first. Beyond it, the oldest go.
+_AT_ONCE = 4
+
+
+class Reporter:
+    def __init__(self, store: Store, api: Api, no_bindings: asyncio.Event) -> None:
+        self._store, self._api, self._no_bindings = store, api, no_bindings
+        self._scheduled: deque[tuple[PodRef, str]] = deque(maxlen=_BACKLOG)
+        self._any_scheduled = asyncio.Event()
+
+    async def report(self, uid: str) -> None:
+        """Write the pod's reason for waiting into its status, unless it stands there already."""
+        await self._no_bindings.wait()
+        if not (report := await queries.report_for(self._store, uid)):
+            return
+        try:
+            if not await self._write(report):
+                return
+            REPORTED.inc()
+        except NotFound:
+            return
+        except Conflict as conflict:
+            raise Outage(f"The pod keeps changing: {conflict}") from None
+        except Refused as refusal:
+            log.warning("condition refused", pod=str(report.pod), cause=str(refusal))
+        # The condition follows every change in the figures. An Event marks a new kind of reason.
+        kind = str(sorted(re.split(r"[:;.]", re.sub(r" \(.*?\)|\d+", "", report.reason))))
+        await events.record(
+            self._api, report.pod, "Warning", "FailedScheduling", report.reason, once_per=kind
+        )
+
+    async def _write(self, report: Report) -> bool:
+        version = report.resource_version
+        async for attempt in retrying(Conflict):
+            with attempt:
+                if attempt.retry_state.attempt_number > 1:
+                    live = await pods.read(self._api, report.pod)
+                    if live is None or not is_bindable(live):
+                        return False
+                    if live.unschedulable and live.unschedulable.message == report.reason:
+                        return True
+                    version = live.metadata.resource_version
+                await pods.mark_unschedulable(self._api, report.pod, version, report.reason)
+        return True
+
+    def note_bound(self, reservation: Reservation) -> None:
+        pod, cards = reservation.pod.ref, ", ".join(reservation.booking.cards)
+        message = f"Assigned {pod} to {reservation.node}" + (f", on {cards}" if cards else "")
+        self._scheduled.append((pod, message))
+        self._any_scheduled.set()
+
+    async def record_bound(self, pulse: Pulse) -> None:
+        while True:
+            pulse.ok()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(10):
+                    await self._any_scheduled.wait()
+                    await self._no_bindings.wait()
+            if self._no_bindings.is_set():
+                batch = [
+                    self._scheduled.popleft() for _ in range(min(_AT_ONCE, len(self._scheduled)))
+                ]
+                if not self._scheduled:
+                    self._any_scheduled.clear()
+                await asyncio.gather(
+                    *(events.record(self._api, p, "Normal", "Scheduled", text) for p, text in batch)
+                )

@@ -1,0 +1,41 @@
+"""The binder's tasks."""
+
+from gpuslice.binder.bind import Binder
+from gpuslice.binder.report import Reporter
+from gpuslice_core.bus import streams
+from gpuslice_core.bus.consumer import Consumer
+from gpuslice_core.bus.store import Store
+from gpuslice_core.kube import rights
+from gpuslice_core.kube.api import Api
+from gpuslice_core.ledger import queries, reservations
+from gpuslice_core.runtime.service import Task, probe
+
+_OVERLOOKED_AFTER = 3  # Seconds after which a reservation's message counts as lost.
+
+
+def tasks(store: Store, api: Api) -> dict[str, Task]:
+    binder = Binder(store, api, on_bound=lambda reservation: reporter.note_bound(reservation))
+    binds = Consumer(
+        store,
+        streams.BINDS,
+        handle=binder.bind,
+        sweep=lambda: reservations.older_than(store, _OVERLOOKED_AFTER),
+        sweep_every=2,
+        window=128,
+    )
+    reporter: Reporter = Reporter(store, api, no_bindings=binds.idle)
+    reports = Consumer(
+        store,
+        streams.REPORTS,
+        handle=reporter.report,
+        sweep=lambda: queries.untold(store),
+        sweep_every=10,
+        window=8,
+    )
+    return {
+        "bind": binds.run,
+        "report": reports.run,
+        "events": reporter.record_bound,
+        "ledger": probe(lambda: queries.check_trust(store), every=1),
+        "rights": probe(lambda: rights.require(api, "binder"), every=5),
+    }

@@ -1,0 +1,1 @@
+"""The watcher mirrors nodes and pods into the ledger, and announces each change."""
