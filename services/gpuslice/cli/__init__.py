@@ -1,0 +1,22 @@
+"""The `gpuslice` command.
+
+Commands import what they run only when they run: the Kubernetes client alone takes most of a
+second and 60 MB, which `--help` and the allocator should not pay.
+"""
+
+import click
+
+from gpuslice.cli import local, services, status
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="gpuslice")
+def main() -> None:
+    """Let Kubernetes pods share GPUs by memory and compute.
+
+    Every flag has an environment twin: --redis-url is also GPUSLICE_REDIS_URL.
+    """
+
+
+for command in (*services.COMMANDS, *local.COMMANDS, status.status):
+    main.add_command(command)

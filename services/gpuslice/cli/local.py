@@ -1,0 +1,207 @@
+"""The commands around the local cluster."""
+
+import json
+import os
+import shlex
+import tempfile
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gpuslice.cli import options, services
+from gpuslice.cli.options import Command, option
+from gpuslice.cli.running import run, warn
+from gpuslice.local import binaries
+
+if TYPE_CHECKING:
+    from gpuslice.local.cluster import LocalCluster
+
+DEFAULT_NODES = "3:2x16Gi:T4"
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+class _Spec(click.types.StringParamType):
+    envvar_list_splitter = ";"  # A model's name can hold spaces.
+
+
+def _default_dir() -> Path:
+    return binaries.cache_dir() / "cluster"
+
+
+def _binary_options() -> Callable[[Command], Command]:
+    return options.together(
+        option(
+            "--kubernetes",
+            metavar="VERSION",
+            default=binaries.KUBERNETES,
+            help="The version to download from conda-forge.",
+        ),
+        option(
+            "--bin-dir",
+            type=_FOLDER,
+            help=f"Download nothing, and run {', '.join(binaries.PROGRAMS)} from this folder.",
+        ),
+    )
+
+
+def _nodes_option(default: str) -> Callable[[Command], Command]:
+    return option(
+        "--nodes",
+        multiple=True,
+        default=[default],
+        metavar="SPEC",
+        type=_Spec(),
+        help="NODES:CARDSxSIZE[+CARDSxSIZE][:MODEL], a trace's node CSV, a saved "
+        "`kubectl get nodes -o yaml`, or none. Repeatable.",
+    )
+
+
+@asynccontextmanager
+async def _cluster(
+    folder: Path | None, flags: Mapping[str, Any], commands: Mapping[str, Sequence[str]]
+) -> AsyncIterator["LocalCluster"]:
+    """A running cluster with these services and a simulated kubelet. No folder: a temporary one."""
+    from gpuslice.local.cluster import LocalCluster
+
+    programs = await binaries.find(flags["bin_dir"], flags["kubernetes"])
+    async with AsyncExitStack() as stack:
+        folder = folder or Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuslice-"))
+        )
+        warn("Starting etcd, kube-apiserver, kube-controller-manager and Redis...")
+        cluster = await stack.enter_async_context(LocalCluster(folder, programs))
+        warn(f"Starting {', '.join([*commands, 'simulated-nodes'])}...")
+        await cluster.start_services({**commands, "simulated-nodes": ()})
+        yield cluster
+
+
+def _all_services(*allocator: str, node_grace: float = 40) -> dict[str, Sequence[str]]:
+    return {
+        "watcher": (),
+        "allocator": allocator,
+        "binder": (),
+        "gc": [f"--node-grace={node_grace}"],
+    }
+
+
+@click.command()
+@option("--dir", "folder", type=_FOLDER, help="For its kubeconfig and logs. Default: in the cache.")
+@_nodes_option(DEFAULT_NODES)
+@services.policy_option()
+@services.node_grace_option()
+@option("--default-scheduler", is_flag=True, help="Run kube-scheduler too, for all other pods.")
+@option("--no-services", is_flag=True, help="Leave the four services out, to run your own.")
+@_binary_options()
+def up(folder: Path | None, **flags: Any) -> None:
+    """Run a local cluster with simulated GPU nodes, until Ctrl-C.
+
+    It needs no Docker and no GPU, and starts empty each time.
+    """
+    from gpuslice.local import nodes
+    from gpuslice_core.kube.listing import NODES
+
+    async def main() -> None:
+        described = nodes.describe(flags["nodes"], warn)
+        commands = _all_services(f"--policy={flags['policy']}", node_grace=flags["node_grace"])
+        async with _cluster(
+            folder or _default_dir(), flags, {} if flags["no_services"] else commands
+        ) as cluster:
+            if flags["default_scheduler"]:
+                cluster.start_default_scheduler()
+            await nodes.create_all(cluster.api, NODES.path, described)
+            _greet(cluster, cluster.publish(), len(described))
+            await cluster.supervise(warn)
+
+    run(main(), endless=True)
+
+
+def _greet(cluster: "LocalCluster", kubeconfig: Path, nodes: int) -> None:
+    click.echo(
+        f"\nThe cluster is ready. Simulated nodes: {nodes}. In another terminal:\n\n"
+        f"  export KUBECONFIG={shlex.quote(str(kubeconfig))}\n"
+        f"  export GPUSLICE_REDIS_URL={cluster.redis_url}\n"
+        f'  export PATH={shlex.quote(str(cluster.binaries))}:"$PATH"\n\n'
+        "  kubectl get nodes\n"
+        "  gpuslice status\n"
+        f"  redis-cli -p {cluster.redis_port} SMEMBERS gpuslice:nodes\n\n"
+        "Pods need `schedulerName: gpuslice`. "
+        f"Logs are in {cluster.logs}. Ctrl-C stops everything."
+    )
+
+
+@click.command()
+@_binary_options()
+def demo(**flags: Any) -> None:
+    """Watch pods share cards, wait, and survive a lost node, on a temporary cluster."""
+    from gpuslice.cli.tour import NODE_GRACE, tour
+
+    async def main() -> None:
+        async with _cluster(None, flags, _all_services(node_grace=NODE_GRACE)) as cluster:
+            await tour(cluster.api)
+
+    run(main())
+
+
+@click.command()
+@option("--nodes", type=_FILE, required=True, metavar="CSV", help="The trace's nodes.")
+@option("--pods", type=_FILE, required=True, metavar="CSV", help="The trace's pods.")
+@option("--namespace", default="replay", metavar="NAME", help="A new namespace for the pods.")
+@options.kubeconfig("the cluster of a plain `gpuslice up`, else a temporary one")
+@options.output()
+@_binary_options()
+def replay(nodes: Path, pods: Path, namespace: str, output: str, **flags: Any) -> None:
+    """Submit a trace to a local cluster, and report how many pods were placed."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from gpuslice.local import trace
+    from gpuslice.local.replay import replay
+    from gpuslice_core.kube.api import Api
+
+    async def main() -> None:
+        trace_nodes, trace_pods = trace.read_nodes(nodes), trace.read_pods(pods)
+        kubeconfig = flags["kubeconfig"] or os.environ.get("KUBECONFIG")
+        if not kubeconfig and (usual := _default_dir() / "kubeconfig").exists():
+            kubeconfig = str(usual)
+        async with AsyncExitStack() as stack:
+            if kubeconfig:
+                api = await stack.enter_async_context(Api(kubeconfig))
+            else:
+                api = (await stack.enter_async_context(_cluster(None, flags, _all_services()))).api
+            bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+            task = bar.add_task("Scheduling", total=len(trace_pods))
+            result = await replay(
+                api,
+                trace_nodes,
+                trace_pods,
+                namespace,
+                lambda done: bar.update(task, completed=done),
+            )
+        click.echo(
+            json.dumps(asdict(result))
+            if output == "json"
+            else f"{result.placed} of {result.pods} pods were placed in {result.seconds} s, "
+            f"and {result.waiting} wait. The trace has {result.nodes} nodes."
+        )
+
+    run(main())
+
+
+@click.command("simulated-nodes")
+@_nodes_option("none")
+@options.kubeconfig("the service account")
+@services.service_options(9809)
+def simulated_nodes(**flags: Any) -> None:
+    """Create simulated nodes, and play the kubelet for them. `up` runs this itself."""
+    from gpuslice.local import nodes
+    from gpuslice.local.kubelet import Kubelet
+
+    services.serve(flags, lambda to: Kubelet(to.api, nodes.describe(flags["nodes"], warn)).tasks())
+
+
+COMMANDS = (up, demo, replay, simulated_nodes)

@@ -1,0 +1,82 @@
+"""Flags that several commands share."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def option(flag: str, *more: str, **settings: Any) -> Callable[[Command], Command]:
+    """A flag with its environment twin."""
+    twin = "GPUSLICE_" + flag.removeprefix("--").replace("-", "_").upper()
+    settings.setdefault("show_default", settings.get("default") is not None)
+    return click.option(flag, *more, envvar=twin, **settings)
+
+
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for add in reversed(options):
+            command = add(command)
+        return command
+
+    return apply
+
+
+class HostPort(click.ParamType[tuple[str, int]]):
+    name = "host:port"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[str, int]:
+        host, colon, port = str(value).rpartition(":")
+        if not (colon and port.isdecimal() and len(port) < 6 and 0 < int(port) < 65536):
+            self.fail(f"{value!r} is not HOST:PORT, such as 127.0.0.1:9801 or 0.0.0.0:9801.")
+        return host.strip("[]") or "127.0.0.1", int(port)
+
+
+class Number(click.FloatRange):
+    """Click's own range lets `nan` through."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        number = super().convert(value, param, ctx)
+        if number != number:
+            self.fail(f"{value!r} is not a number.")
+        return number
+
+
+def choice(*values: str) -> click.Choice[str]:
+    return click.Choice(values, case_sensitive=False)
+
+
+def kubeconfig(default: str) -> Callable[[Command], Command]:
+    return option("--kubeconfig", metavar="FILE", help=f"Default: KUBECONFIG, else {default}.")
+
+
+def output() -> Callable[[Command], Command]:
+    return option("--output", "-o", type=choice("text", "json"), default="text", help="The format.")
+
+
+def redis() -> Callable[[Command], Command]:
+    return together(
+        option(
+            "--redis-url",
+            metavar="URL",
+            default="redis://127.0.0.1:6379/0",
+            help="redis://, rediss:// (TLS) or unix://.",
+        ),
+        option("--redis-password", metavar="TEXT", help="Best given through the environment."),
+        option(
+            "--redis-sentinel",
+            type=HostPort(),
+            multiple=True,
+            help="A Sentinel; repeatable. The URL's host is then the primary's name.",
+        ),
+    )
+
+
+def users_kubeconfig(given: str | None) -> str | None:
+    """What kubectl would use. None leaves it to KUBECONFIG or the service account."""
+    usual = Path.home() / ".kube" / "config"
+    return given or (str(usual) if not os.environ.get("KUBECONFIG") and usual.exists() else None)

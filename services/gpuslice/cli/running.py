@@ -1,0 +1,35 @@
+"""Running a command's coroutine, and turning expected failures into one line."""
+
+from collections.abc import Coroutine
+from typing import Any
+
+import click
+
+from gpuslice_core.errors import InputError, Outage
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+
+def run(main: Coroutine[Any, Any, None], *, endless: bool = False) -> None:
+    """Being stopped by a signal is success for a command that is `endless`, and for no other."""
+    import uvloop
+
+    from gpuslice_core.runtime.service import first, until_signalled
+
+    try:
+        finished = uvloop.run(until_signalled(main))
+    except (InputError, Outage, ExceptionGroup) as error:
+        cause = first(error)
+        if isinstance(cause, InputError):
+            raise BadInput(str(cause)) from None
+        if isinstance(cause, Outage):
+            raise click.ClickException(str(cause)) from None
+        raise
+    if not (finished or endless):
+        raise click.exceptions.Exit(130)
+
+
+def warn(message: str) -> None:
+    click.echo(message, err=True)

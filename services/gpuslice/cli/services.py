@@ -1,0 +1,179 @@
+"""The commands that run one service each."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gpuslice.cli import options
+from gpuslice.cli.options import Command, HostPort, Number, choice, option
+from gpuslice.cli.running import run
+
+if TYPE_CHECKING:
+    from gpuslice_core.bus.store import Store
+    from gpuslice_core.kube.api import Api
+    from gpuslice_core.runtime.service import Task
+
+POLICIES = ("binpack", "spread")
+
+
+class Connections(AsyncExitStack):
+    """What the common flags describe, opened if it is asked for and closed on exit."""
+
+    def __init__(self, flags: Mapping[str, Any]) -> None:
+        super().__init__()
+        self._flags = flags
+
+    @cached_property
+    def store(self) -> "Store":
+        from gpuslice_core.bus.store import RedisSettings, Store
+
+        flags = self._flags
+        store = Store(
+            RedisSettings(flags["redis_url"], flags["redis_password"], flags["redis_sentinel"])
+        )
+        self.push_async_callback(store.close)
+        return store
+
+    @cached_property
+    def api(self) -> "Api":
+        from gpuslice_core.kube.api import Api
+
+        api = Api(self._flags["kubeconfig"])
+        self.push_async_callback(api.close)
+        return api
+
+
+def serve(flags: Mapping[str, Any], tasks: Callable[[Connections], Mapping[str, "Task"]]) -> None:
+    from gpuslice_core.runtime import logs, service
+
+    async def main() -> None:
+        async with Connections(flags) as connections:
+            await service.serve(flags["listen"], tasks(connections))
+
+    logs.configure(
+        str(click.get_current_context().info_name), flags["log_level"], flags["log_format"]
+    )
+    run(main(), endless=True)
+
+
+def service_options(port: int) -> Callable[[Command], Command]:
+    return options.together(
+        option(
+            "--listen",
+            type=HostPort(),
+            default=f"127.0.0.1:{port}",
+            help="Where /healthz, /readyz and /metrics are served.",
+        ),
+        option(
+            "--log-level",
+            type=choice("debug", "info", "warning", "error"),
+            default="info",
+            help="The least that is logged.",
+        ),
+        option("--log-format", type=choice("json", "text"), default="json", help="Of log lines."),
+    )
+
+
+def policy_option() -> Callable[[Command], Command]:
+    return option(
+        "--policy",
+        type=choice(*POLICIES),
+        default=POLICIES[0],
+        help="For pods without a gpuslice.io/policy annotation.",
+    )
+
+
+def node_grace_option() -> Callable[[Command], Command]:
+    return option(
+        "--node-grace",
+        type=Number(0, 10**6),
+        default=40,
+        metavar="SECONDS",
+        help="How long a node must stay gone before its pods are deleted.",
+    )
+
+
+@click.command()
+@options.kubeconfig("the service account")
+@options.redis()
+@service_options(9801)
+def watcher(**flags: Any) -> None:
+    """Mirror nodes and pods into the ledger."""
+    from gpuslice.watcher.service import tasks
+
+    serve(flags, lambda to: tasks(to.store, to.api))
+
+
+@click.command()
+@policy_option()
+@options.redis()
+@service_options(9802)
+def allocator(policy: str, **flags: Any) -> None:
+    """Choose a node and cards for each waiting pod."""
+    from gpuslice.allocator.service import tasks
+
+    serve(flags, lambda to: tasks(to.store, policy))
+
+
+@click.command()
+@options.kubeconfig("the service account")
+@options.redis()
+@service_options(9803)
+def binder(**flags: Any) -> None:
+    """Bind reserved pods, and tell waiting pods why they wait."""
+    from gpuslice.binder.service import tasks
+
+    serve(flags, lambda to: tasks(to.store, to.api))
+
+
+@click.command()
+@node_grace_option()
+@option(
+    "--reservation-timeout",
+    type=Number(0, 10**6, min_open=True),
+    default=60,
+    metavar="SECONDS",
+    help="How long a reservation may stay unbound before it is revoked.",
+)
+@option(
+    "--namespace",
+    multiple=True,
+    metavar="NAME",
+    help="Delete pods only in this namespace; repeatable, or a comma list. Default: all.",
+)
+@option(
+    "--selector", metavar="LABELS", help="Delete only pods that match, like app=train,tier!=db."
+)
+@option(
+    "--rate",
+    type=Number(0.001, 10**6),
+    default=20,
+    metavar="PER_SECOND",
+    help="The most pods that are deleted, and the most reservations revoked, in a second.",
+)
+@option("--dry-run", is_flag=True, help="Log what would be done, and change nothing.")
+@options.kubeconfig("the service account")
+@options.redis()
+@service_options(9804)
+def gc(**flags: Any) -> None:
+    """Delete pods left on vanished nodes, and revoke stuck reservations."""
+    from gpuslice.gc.service import tasks
+    from gpuslice.gc.settings import Settings, read_namespaces, read_selector
+
+    def settings() -> Settings:
+        return Settings(
+            node_grace=flags["node_grace"],
+            reservation_timeout=flags["reservation_timeout"],
+            rate=flags["rate"],
+            dry_run=flags["dry_run"],
+            namespaces=read_namespaces(flags["namespace"]),
+            selector=read_selector(flags["selector"] or ""),
+        )
+
+    serve(flags, lambda to: tasks(to.store, to.api, settings()))
+
+
+COMMANDS = (watcher, allocator, binder, gc)

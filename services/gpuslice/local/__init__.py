@@ -1,0 +1,1 @@
+"""A cluster on this machine: a real control plane and Redis, and simulated GPU nodes."""

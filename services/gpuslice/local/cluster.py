@@ -1,0 +1,170 @@
+"""The launcher that `up`, the demo, the tests and the benchmarks share."""
+
+import asyncio
+import fcntl
+import shutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+import aiohttp
+
+from gpuslice.local import commands
+from gpuslice.local.pki import Pki
+from gpuslice.local.process import Process, free_port
+from gpuslice_core.errors import InputError, Outage
+from gpuslice_core.kube.api import Api
+from gpuslice_core.kube.errors import ApiError
+
+
+class LocalCluster:
+    """Entering starts the control plane and Redis, empty. Leaving ends all that was started."""
+
+    def __init__(self, folder: Path, binaries: Path) -> None:
+        self.folder, self.binaries = folder.resolve(), binaries
+        self.logs = self.folder / "gpuslice-logs"
+        self.data = self.folder / "gpuslice-data"
+        self.pki = Pki(self.data / "pki")
+        self.kubeconfig = self.data / "kubeconfig"
+        self.api_port, self.redis_port = free_port(), free_port()
+        self.server = f"https://127.0.0.1:{self.api_port}"
+        self.redis_url = f"redis://127.0.0.1:{self.redis_port}/0"
+        self.api = Api(str(self.kubeconfig))
+        self.processes: dict[str, Process] = {}
+        self._cleanup = ExitStack()
+
+    async def __aenter__(self) -> Self:
+        try:
+            self._claim_folder()
+            await self._start_control_plane()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with self._cleanup:
+            # The state is about to be thrown away, so there is nothing to shut down gently for.
+            for process in reversed(self.processes.values()):
+                process.kill()
+            await self.api.close()
+
+    def publish(self) -> Path:
+        """Write FOLDER/kubeconfig, which tells others that the cluster is ready."""
+        path = self.folder / "kubeconfig"
+        self.pki.write_kubeconfig(path, self.server)
+        self._cleanup.callback(path.unlink, missing_ok=True)
+        return path
+
+    def run(self, name: str, program: str, flags: Sequence[str]) -> Process:
+        return self._spawn(name, [self.binaries / program, *flags])
+
+    def run_service(
+        self, command: str, *flags: str, name: str = "", env: Mapping[str, str] | None = None
+    ) -> Process:
+        """Start `gpuslice COMMAND`, as the administrator unless flags or `env` say otherwise."""
+        port = free_port()
+        defaults = {"KUBECONFIG": str(self.kubeconfig), "GPUSLICE_REDIS_URL": self.redis_url}
+        argv = [sys.executable, "-m", "gpuslice", command, *flags, f"--listen=127.0.0.1:{port}"]
+        return self._spawn(name or command, argv, port=port, env=defaults | dict(env or {}))
+
+    async def start_services(self, flags: Mapping[str, Sequence[str]]) -> None:
+        """Start the commands that `flags` names, and wait until they are ready."""
+        for process in [self.run_service(command, *own) for command, own in flags.items()]:
+            await until_ready(process)
+
+    def start_default_scheduler(self) -> None:
+        self.run("kube-scheduler", "kube-scheduler", commands.scheduler(self.kubeconfig))
+
+    async def supervise(self, tell: Callable[[str], None]) -> None:
+        """Restart whatever exits, as a cluster would."""
+        while True:
+            await asyncio.sleep(1)
+            for process in self.processes.values():
+                if (status := process.exit_status) is not None:
+                    tell(f"{process.name} exited with {status}; restarting it. See {process.log}")
+                    process.start()
+
+    async def api_answers(self, path: str = "/readyz") -> None:
+        try:
+            await self.api.send("GET", path)
+        except ApiError as error:
+            raise Outage(str(error)) from None
+
+    def _spawn(
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        port: int = 0,
+        env: Mapping[str, str] | None = None,
+    ) -> Process:
+        if old := self.processes.pop(name, None):
+            old.kill()
+        try:
+            process = Process(name, command, self.logs / f"{name}.log", port=port, env=env)
+        except OSError as error:
+            raise InputError(f"Cannot run {command[0]}: {error.strerror}") from None
+        self.processes[name] = process
+        return process
+
+    def _claim_folder(self) -> None:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock = self._cleanup.enter_context((self.folder / "gpuslice.lock").open("w"))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"A cluster already runs in {self.folder}. Pass another --dir."
+            ) from None
+        except OSError as error:
+            raise InputError(f"Cannot use --dir {self.folder}: {error.strerror}") from None
+        published = self.folder / "kubeconfig"
+        if published.exists() and "gpuslice-local" not in published.read_text(errors="replace"):
+            raise InputError(f"{published} is not ours to replace. Pass another --dir.")
+        published.unlink(missing_ok=True)
+        for own in (self.data, self.logs):
+            shutil.rmtree(own, ignore_errors=True)
+            own.mkdir(mode=0o700)
+        self._cleanup.callback(shutil.rmtree, self.data, ignore_errors=True)
+
+    async def _start_control_plane(self) -> None:
+        self.pki.create()
+        self.pki.write_kubeconfig(self.kubeconfig, self.server)
+        etcd_port = free_port()
+        self.run("redis", "redis-server", commands.redis(self.data, self.redis_port))
+        self.run("etcd", "etcd", commands.etcd(self.data / "etcd", etcd_port, free_port()))
+        flags = commands.api_server(self.pki, self.api_port, etcd_port)
+        server = self.run("kube-apiserver", "kube-apiserver", flags)
+        await server.wait_until(self._storage_and_api_answer)
+        flags = commands.controller_manager(self.pki, self.kubeconfig, self.data)
+        controllers = self.run("kube-controller-manager", "kube-controller-manager", flags)
+        # No pod can be created until the controllers have made this account.
+        account = "/api/v1/namespaces/default/serviceaccounts/default"
+        await controllers.wait_until(lambda: self.api_answers(account))
+
+    async def _storage_and_api_answer(self) -> None:
+        for name in ("etcd", "redis"):
+            if (process := self.processes[name]).exit_status is not None:
+                raise InputError(process.complaint("exited"))
+        await self.api_answers()
+
+
+async def readiness(process: Process, path: str = "/readyz") -> tuple[bool, str]:
+    try:
+        async with aiohttp.request(
+            "GET", f"http://127.0.0.1:{process.port}{path}", timeout=aiohttp.ClientTimeout(total=5)
+        ) as response:
+            return response.ok, await response.text()
+    except (aiohttp.ClientError, OSError):
+        return False, "It does not answer."
+
+
+async def until_ready(process: Process) -> None:
+    async def check() -> None:
+        ready, problem = await readiness(process)
+        if not ready:
+            raise Outage(problem.strip())
+
+    await process.wait_until(check)

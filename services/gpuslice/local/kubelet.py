@@ -1,0 +1,138 @@
+"""One process that plays the kubelet for every simulated node that exists and is Ready."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Generic
+
+import structlog
+
+from gpuslice.local import lifecycle
+from gpuslice.local.manifests import SIMULATED, Manifest
+from gpuslice.local.nodes import create_all
+from gpuslice_core.errors import Outage
+from gpuslice_core.kube import listing, nodes, pods
+from gpuslice_core.kube.api import Api
+from gpuslice_core.kube.errors import ApiError, Conflict, NotFound, Refused
+from gpuslice_core.kube.listing import Reflector, T
+from gpuslice_core.model.objects import NodeObject, PodObject
+from gpuslice_core.runtime.health import Pulse
+from gpuslice_core.runtime.service import Task
+
+log = structlog.get_logger()
+
+_HEARTBEAT_SECONDS = 240  # Between rounds over all nodes. The controller manager allows an hour.
+_AT_ONCE = 8
+
+
+@dataclass
+class _Kept(Generic[T]):
+    """The objects of one kind that are of interest."""
+
+    key: Callable[[T], str]
+    interesting: Callable[[T], bool]
+    changed: asyncio.Event
+    items: dict[str, T] = field(default_factory=dict)
+    pulse: Pulse | None = None
+
+    async def apply(self, changes: list[tuple[T, bool]]) -> None:
+        for item, gone in changes:
+            if not gone and self.interesting(item):
+                self.items[self.key(item)] = item
+            else:
+                self.items.pop(self.key(item), None)
+        self.changed.set()
+        if self.pulse:
+            self.pulse.ok()
+
+    async def keep_only(self, listed: set[str]) -> None:
+        self.items = {key: item for key, item in self.items.items() if key in listed}
+
+    def follower(self, api: Api, kind: listing.Kind[T], **selectors: str) -> Task:
+        async def follow(pulse: Pulse) -> None:
+            self.pulse = pulse
+            await Reflector(api, kind, self, **selectors).follow()
+
+        return follow
+
+
+class Kubelet:
+    def __init__(self, api: Api, to_create: list[Manifest]) -> None:
+        self._api, self._to_create = api, to_create
+        self._changed = asyncio.Event()
+        self._nodes = _Kept[NodeObject](lambda n: n.metadata.name, lambda n: n.ready, self._changed)
+        self._pods = _Kept[PodObject](lambda pod: pod.metadata.uid, _has_a_future, self._changed)
+
+    def tasks(self) -> dict[str, Task]:
+        return {
+            "nodes": self._nodes.follower(self._api, listing.NODES, labelSelector=SIMULATED),
+            "pods": self._pods.follower(self._api, listing.PODS, fieldSelector="spec.nodeName!="),
+            "run": self._run_pods,
+            "heartbeat": self._beat,
+        }
+
+    async def _run_pods(self, pulse: Pulse) -> None:
+        while True:
+            pulse.ok()
+            self._changed.clear()
+            now = datetime.now(UTC)
+            due = (
+                pod
+                for pod in self._pods.items.values()
+                if pod.spec.node_name in self._nodes.items
+                and (pod.terminating or lifecycle.next_status(pod, now))
+            )
+            if batch := list(islice(due, _AT_ONCE)):
+                await asyncio.gather(*(self._advance(pod, now) for pod in batch))
+                continue
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), 0.5)
+
+    async def _advance(self, pod: PodObject, now: datetime) -> None:
+        """Each write comes back through the watch, and that brings the next step."""
+        if self._pods.items.get(pod.metadata.uid) is pod:
+            del self._pods.items[pod.metadata.uid]
+        try:
+            if status := lifecycle.next_status(pod, now):
+                try:
+                    await pods.patch_status(
+                        self._api, pod.ref, status, pod.metadata.resource_version
+                    )
+                except Refused as refusal:
+                    log.warning("status refused", pod=str(pod.ref), cause=str(refusal))
+            if pod.terminating:
+                await pods.force_delete(self._api, pod.ref)
+        except (Conflict, NotFound):
+            pass
+        except (Outage, ApiError) as error:
+            log.warning("cannot run pod", pod=str(pod.ref), cause=str(error))
+            await asyncio.sleep(1)
+            self._pods.items.setdefault(pod.metadata.uid, pod)
+
+    async def _beat(self, pulse: Pulse) -> None:
+        await create_all(self._api, listing.NODES.path, self._to_create)
+        self._to_create = []
+        while True:
+            pulse.ok()
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
+            for name in list(self._nodes.items):
+                patch = {
+                    "status": {
+                        "conditions": [{"type": "Ready", "lastHeartbeatTime": pods.timestamp()}]
+                    }
+                }
+                with suppress(ApiError):
+                    await self._api.send("PATCH", f"{nodes.path(name)}/status", patch)
+                pulse.ok()
+                await asyncio.sleep(0.1)
+
+
+def _has_a_future(pod: PodObject) -> bool:
+    if pod.terminating:
+        return not (pod.finished and pod.metadata.deletion_grace_period_seconds == 0)
+    return not pod.finished and (
+        pod.status.phase == "Pending" or lifecycle.run_time(pod) is not None
+    )

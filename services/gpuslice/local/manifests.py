@@ -1,0 +1,64 @@
+"""The Node object of a simulated node."""
+
+import re
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gpuslice_core.errors import InputError
+from gpuslice_core.model import names
+from gpuslice_core.model.inventory import MAX_CARDS, Card, read_inventory, write_inventory
+from gpuslice_core.model.text import quoted
+
+Manifest = dict[str, Any]
+
+SIMULATED = "gpuslice.io/simulated"  # A node label.
+MAX_NODES = 10_000
+_SLOTS_PER_CARD = 100
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+NAME_RULE = "A name has up to 253 lower-case letters, digits, '-' and '.'."
+
+
+def is_name(text: str) -> bool:
+    return len(text) <= 253 and _NAME.fullmatch(text) is not None
+
+
+def cards_of(node: str, count: int, model: str, memory_mib: int, first: int = 0) -> list[Card]:
+    if first + count > MAX_CARDS:
+        raise InputError(f"Node {node} has {first + count} cards; the limit is {MAX_CARDS}.")
+    return [
+        Card(
+            f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{index}.{node}')}",
+            index,
+            model,
+            memory_mib,
+            True,
+        )
+        for index in range(first, first + count)
+    ]
+
+
+def node(name: str, cards: Sequence[Card], allocatable: Mapping[str, str]) -> Manifest:
+    if not is_name(name):
+        raise InputError(f"{quoted(name)} cannot name a node. {NAME_RULE}")
+    resources = {"pods": "110", "ephemeral-storage": "1Ti", **allocatable}
+    annotations = {}
+    if cards:
+        annotations[names.INVENTORY] = write_inventory(tuple(cards))
+        read_inventory(annotations[names.INVENTORY])  # Refuse now what the watcher would refuse.
+        resources[names.GPU] = str(len(cards) * _SLOTS_PER_CARD)
+    labels = {SIMULATED: "true", "kubernetes.io/os": "linux"}
+    if len(name) <= 63:
+        labels["kubernetes.io/hostname"] = name
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": labels, "annotations": annotations},
+        "spec": {},
+        "status": {
+            "capacity": resources,
+            "allocatable": resources,
+            "conditions": [{"type": "Ready", "status": "True", "reason": "Simulated"}],
+            "nodeInfo": {"kubeletVersion": "simulated"},
+        },
+    }

@@ -1,0 +1,80 @@
+"""Simulated copies of real nodes, from a saved `kubectl get nodes -o yaml` (or `-o json`)."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from gpuslice.local import manifests, table
+from gpuslice.local.manifests import Manifest
+from gpuslice_core.errors import InputError
+from gpuslice_core.model import names
+from gpuslice_core.model.inventory import Card, read_inventory
+from gpuslice_core.model.objects import NodeObject
+
+_NVIDIA = "nvidia.com/"
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def read_nodes(path: Path, warn: Callable[[str], None]) -> list[Manifest]:
+    nodes = []
+    for number, raw in enumerate(objects(path, "Node"), start=1):
+        try:
+            nodes.append(_copy(msgspec.convert(_quantities_as_text(raw), NodeObject), warn))
+        except (msgspec.ValidationError, InputError) as error:
+            raise InputError(f"{path}, node {number}: {error}") from None
+    if not nodes:
+        raise InputError(f"{path} holds no Node. Save it with: kubectl get nodes -o yaml")
+    return nodes
+
+
+def objects(path: Path, kind: str = "") -> Iterator[Manifest]:
+    try:
+        documents = list(yaml.load_all(table.read_text(path), _Loader))
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from None
+    for document in documents:
+        listed = isinstance(document, dict) and isinstance(document.get("items"), list)
+        for item in document["items"] if listed else [document]:
+            # The API server's own lists name the kind once, on the list.
+            implied = str(document.get("kind")).removesuffix("List") if listed else ""
+            if isinstance(item, dict) and kind in ("", item.get("kind", implied)):
+                yield item
+
+
+def _quantities_as_text(node: Any) -> Any:
+    """YAML reads an unquoted `cpu: 64` as a number."""
+    status = node.get("status")
+    if isinstance(status, dict) and isinstance(status.get("allocatable"), dict):
+        status["allocatable"] = {name: str(v) for name, v in status["allocatable"].items()}
+    return node
+
+
+def _copy(real: NodeObject, warn: Callable[[str], None]) -> Manifest:
+    allocatable = {k: v for k, v in real.status.allocatable.items() if not k.startswith(_NVIDIA)}
+    copy = manifests.node(real.metadata.name, _cards(real, warn), allocatable)
+    copy["metadata"]["labels"] |= real.metadata.labels
+    if cordoned := real.metadata.annotations.get(names.CORDONED):
+        copy["metadata"]["annotations"][names.CORDONED] = cordoned
+    # The copy is healthy, so the taints that mirror a node's conditions stay behind.
+    taints = [t for t in real.spec.taints if not t.key.startswith("node.kubernetes.io/")]
+    copy["spec"] = {"unschedulable": real.spec.unschedulable, "taints": msgspec.to_builtins(taints)}
+    return copy
+
+
+def _cards(real: NodeObject, warn: Callable[[str], None]) -> list[Card]:
+    name, labels = real.metadata.name, real.metadata.labels
+    if names.INVENTORY in real.metadata.annotations:
+        return list(read_inventory(real.metadata.annotations[names.INVENTORY]))
+    model, count, memory = (
+        labels.get(f"{_NVIDIA}gpu.{k}", "") for k in ("product", "count", "memory")
+    )
+    if "-MIG-" in model:
+        warn(f"Node {name} gets no cards: its labels describe MIG slices.")
+    elif count.isdecimal() and memory.isdecimal():
+        return manifests.cards_of(name, int(count), model.removesuffix("-SHARED"), int(memory))
+    elif count or model or f"{_NVIDIA}gpu" in real.status.allocatable:
+        warn(f"Node {name} gets no cards: it needs the labels {_NVIDIA}gpu.count and gpu.memory.")
+    return []
