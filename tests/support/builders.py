@@ -1,0 +1,107 @@
+"""Kubernetes manifests, in a line each."""
+
+import json
+
+GIB = 1024
+
+
+def node(name, gpus=(), *, model="T4", cpu="64", memory="256Gi", ready=True, **more):
+    """`gpus` are sizes in GiB, or dicts that override a 16 GiB card's inventory keys."""
+    cards = [
+        {"uuid": f"{name}-{i}", "index": i, "model": model, "memoryMiB": 16 * GIB, "healthy": True}
+        | (card if isinstance(card, dict) else {"memoryMiB": card * GIB})
+        for i, card in enumerate(gpus)
+    ]
+    allocatable = {"cpu": cpu, "memory": memory, "pods": "110"}
+    annotations = {}
+    if cards:
+        allocatable["gpuslice.io/gpu"] = str(100 * len(cards))
+        annotations["gpuslice.io/inventory"] = json.dumps({"v": 1, "gpus": cards})
+    allocatable |= more.pop("allocatable", {})
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": name,
+            "labels": {"kubernetes.io/hostname": name, **more.pop("labels", {})},
+            "annotations": annotations | more.pop("annotations", {}),
+        },
+        "spec": more,
+        "status": {
+            "capacity": allocatable,
+            "allocatable": allocatable,
+            "conditions": [{"type": "Ready", "status": str(ready)}],
+        },
+    }
+
+
+def container(name="main", *, memory=None, compute=None, gpu="implied", cpu=None, **more):
+    if gpu == "implied":
+        gpu = None if memory is None and compute is None else 1
+    asked = {"gpu": gpu, "memory": memory, "compute": compute}
+    limits = {f"gpuslice.io/{key}": str(value) for key, value in asked.items() if value is not None}
+    requests = ({"cpu": str(cpu)} if cpu else {}) | more.pop("requests", {})
+    resources = {"limits": limits | more.pop("limits", {}), "requests": requests}
+    return {"name": name, "image": "busybox", "resources": resources, **more}
+
+
+def sidecar(name, **request):
+    return container(name, restartPolicy="Always", **request)
+
+
+def pod(name, *, namespace="default", labels=None, annotations=None, metadata=None, **more):
+    """Keywords that `container` knows describe its one container; the rest go into its spec."""
+    own = ("memory", "compute", "gpu", "cpu", "requests", "limits", "ports", "command")
+    main = container(**{key: more.pop(key) for key in own if key in more})
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": name,
+            "namespace": namespace,
+            "labels": labels or {},
+            "annotations": annotations or {},
+            **(metadata or {}),
+        },
+        "spec": {
+            "schedulerName": "gpuslice",
+            "automountServiceAccountToken": False,
+            "containers": [main],
+            **more,
+        },
+    }
+
+
+def holder(name, node_name, card, gib, **more):
+    """A pod that is bound already, with this much of the node's card number `card`."""
+    share = {"uuid": f"{node_name}-{card}", "memoryMiB": gib * GIB, "compute": 0}
+    assignment = {"gpuslice.io/assignment": json.dumps({"v": 1, "containers": {"main": [share]}})}
+    return pod(name, memory=f"{gib}Gi", nodeName=node_name, annotations=assignment, **more)
+
+
+def workload(kind, name, template, **spec):
+    labels = {"app": name}
+    selector = {} if kind == "Job" else {"selector": {"matchLabels": labels}}
+    return {
+        "apiVersion": "batch/v1" if kind == "Job" else "apps/v1",
+        "kind": kind,
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {
+            "template": {"metadata": {"labels": labels}, "spec": template["spec"]},
+            **selector,
+            **spec,
+        },
+    }
+
+
+def node_affinity(*terms, preferred=()):
+    affinity = {"preferredDuringSchedulingIgnoredDuringExecution": list(preferred)}
+    if terms:
+        required = {"nodeSelectorTerms": list(terms)}
+        affinity["requiredDuringSchedulingIgnoredDuringExecution"] = required
+    return {"nodeAffinity": affinity}
+
+
+def anti_affinity(labels, topology="kubernetes.io/hostname", **more):
+    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": topology, **more}
+    return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}

@@ -1,0 +1,147 @@
+"""Judges a cluster from its Node and Pod objects. It shares no code with gpuslice."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from fractions import Fraction
+from functools import cache
+
+UNITS = {"m": Fraction(1, 1000), "": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
+UNITS |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
+ON_CARDS = ("gpuslice.io/memory", "gpuslice.io/compute")
+
+
+@cache
+def milli(quantity):
+    number, unit = re.fullmatch(r"([\d.]+)(\w*)", quantity).groups()
+    return int(Fraction(number) * UNITS[unit] * 1000)
+
+
+def annotation(item, name):
+    return item["metadata"].get("annotations", {}).get(f"gpuslice.io/{name}")
+
+
+def cards(node):
+    return {card["uuid"]: card for card in _json(annotation(node, "inventory")).get("gpus", [])}
+
+
+def assignment(pod):
+    return _json(annotation(pod, "assignment")).get("containers", {})
+
+
+def _json(text):
+    try:
+        return json.loads(text or "{}")
+    except ValueError:
+        return {}
+
+
+def is_live(pod):
+    return pod["status"].get("phase") not in ("Succeeded", "Failed")
+
+
+def usage(pod):
+    """What a pod takes, at the worst moment of its life. Card amounts are keyed (uuid, what)."""
+
+    def of(container):
+        requests = container["resources"].get("requests", {})
+        use = Counter({k: milli(v) for k, v in requests.items() if k not in ON_CARDS})
+        for share in shares.get(container["name"], []):
+            use[share["uuid"], "memoryMiB"] += share["memoryMiB"]
+            use[share["uuid"], "compute"] += share["compute"]
+        return use
+
+    shares = assignment(pod) if pod["spec"].get("nodeName") else {}
+    sidecars, worst = Counter(), Counter()
+    for container in pod["spec"].get("initContainers", []):
+        if container.get("restartPolicy") == "Always":
+            sidecars += of(container)
+        else:
+            worst |= sidecars + of(container)
+    return (worst | sum(map(of, pod["spec"]["containers"]), sidecars)) + Counter(pods=1000)
+
+
+def capacity(node):
+    room = Counter({k: milli(v) for k, v in node["status"]["allocatable"].items()})
+    for uuid, card in cards(node).items():
+        room[uuid, "memoryMiB"], room[uuid, "compute"] = card["memoryMiB"], 100
+    return room
+
+
+def free(nodes, pods):
+    room = {node["metadata"]["name"]: capacity(node) for node in nodes}
+    for pod in filter(is_live, pods):
+        if pod["spec"].get("nodeName") in room:
+            room[pod["spec"]["nodeName"]].subtract(usage(pod))
+    return room
+
+
+def overbooked(nodes, pods):
+    return [
+        f"{name} is over by {-left} in {what}"
+        for name, room in free(nodes, pods).items()
+        for what, left in room.items()
+        if left < 0
+    ]
+
+
+def misassigned(nodes, pods):
+    """Bound pods whose assignment is not what they asked for."""
+    by_name = {node["metadata"]["name"]: cards(node) for node in nodes}
+    wrong = []
+    for pod in pods:
+        if (inventory := by_name.get(pod["spec"].get("nodeName"))) is None:
+            continue
+        for container in pod["spec"]["containers"] + pod["spec"].get("initContainers", []):
+            shares = assignment(pod).get(container["name"], [])
+            count, need = _request(container)
+            if len({share["uuid"] for share in shares}) != count or any(
+                (share["memoryMiB"], share["compute"]) != need(inventory[share["uuid"]])
+                or not _allowed(pod, inventory[share["uuid"]])
+                for share in shares
+            ):
+                wrong.append(pod["metadata"]["name"])
+    return wrong
+
+
+def waiting_but_fitting(nodes, pods):
+    """For pods of one container, without node rules."""
+    room = free(nodes, pods)
+    inventories = {node["metadata"]["name"]: cards(node) for node in nodes}
+    alike = defaultdict(list)
+    for pod in pods:
+        if not pod["spec"].get("nodeName") and "deletionTimestamp" not in pod["metadata"]:
+            (container,) = pod["spec"]["containers"]
+            alike[str(container["resources"]), annotation(pod, "models")].append(pod)
+
+    def fits(pod, wanted, name):
+        count, need = _request(pod["spec"]["containers"][0])
+        return all(room[name][what] >= amount for what, amount in wanted.items()) and count <= sum(
+            card["healthy"]
+            and _allowed(pod, card)
+            and need(card)[0] <= room[name][uuid, "memoryMiB"]
+            and need(card)[1] <= room[name][uuid, "compute"]
+            for uuid, card in inventories[name].items()
+        )
+
+    return [
+        pod["metadata"]["name"]
+        for first, *rest in alike.values()
+        if (wanted := usage(first)) and any(fits(first, wanted, name) for name in room)
+        for pod in (first, *rest)
+    ]
+
+
+def _request(container):
+    limits = container["resources"].get("limits", {})
+    count, memory, compute = (
+        milli(limits.get(f"gpuslice.io/{name}", "0")) // 1000
+        for name in ("gpu", "memory", "compute")
+    )
+    percent = compute if memory or compute else 100
+    return count, lambda card: (-(-memory // 2**20) or card["memoryMiB"] * percent // 100, percent)
+
+
+def _allowed(pod, card):
+    models = annotation(pod, "models")
+    return not models or card["model"].lower() in [m.strip() for m in models.lower().split(",")]

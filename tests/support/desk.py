@@ -1,0 +1,84 @@
+"""A planner, fed from manifests, with no ledger behind it."""
+
+from datetime import UTC, datetime
+
+import msgspec
+
+from gpuslice_core.model.booking import read_booking
+from gpuslice_core.model.entries import NodeEntry, Waiting
+from gpuslice_core.model.node import read_node
+from gpuslice_core.model.objects import NodeObject, PodObject
+from gpuslice_core.model.pod import read_pod
+from gpuslice_core.placement.planner import Planner
+
+
+def pod_object(manifest, now=0):
+    created = datetime.fromtimestamp(now, UTC)
+    metadata = {"uid": manifest["metadata"]["name"], "creationTimestamp": created}
+    return msgspec.convert(manifest | {"metadata": metadata | manifest["metadata"]}, PodObject)
+
+
+class Desk:
+    """A pod's UID is its name."""
+
+    def __init__(self, *manifests, policy="binpack"):
+        self.planner = Planner(policy)
+        self.now = 0
+        self.placed = {}
+        self.reasons = {}
+        self._arrivals = 0
+        self.add(*manifests)
+
+    def add(self, *manifests):
+        for manifest in manifests:
+            name = manifest["metadata"]["name"]
+            if manifest["kind"] == "Node":
+                node = read_node(msgspec.convert(manifest, NodeObject))
+                self.planner.set_node(name, NodeEntry("", node))
+            elif on := manifest["spec"].get("nodeName"):
+                booking = read_booking(pod_object(manifest, self.now))
+                self._change(on, bookings=self.host(on).bookings | {name: booking})
+            else:
+                self._arrivals += 1
+                pod = read_pod(pod_object(manifest, self.now))
+                self.planner.set_pod(name, Waiting(pod, self._arrivals), self.now)
+        return self.decide()
+
+    def remove(self, name):
+        (host,) = [host for host in self.planner.cluster.hosts.values() if name in host.bookings]
+        self._change(host.name, bookings={k: v for k, v in host.bookings.items() if k != name})
+        self.placed.pop(name, None)
+        return self.decide()
+
+    def decide(self, after=0):
+        self.now += after
+        while True:
+            plan = self.planner.decide(self.now)
+            self.reasons |= plan.reasons
+            for node, earmark in plan.earmarks.items():
+                self._change(node, earmark=earmark)
+            for placement in plan.placements:
+                self.placed[placement.uid] = placement
+                for node, earmark in list(self.planner.cluster.earmarked.items()):
+                    if earmark.uid == placement.uid:
+                        self._change(node, earmark=None)
+            if not self.planner.has_work():
+                return self
+
+    def host(self, name):
+        return self.planner.cluster.hosts[name]
+
+    def node_of(self, name):
+        return self.placed[name].node if name in self.placed else None
+
+    def shares(self, name, container="main"):
+        shares = self.placed[name].booking.assignment[container]
+        return [(share.uuid, share.memory_mib, share.compute) for share in shares]
+
+    def cards(self, name, container="main"):
+        return [uuid for uuid, _, _ in self.shares(name, container)]
+
+    def _change(self, name, **changes):
+        host = self.host(name)
+        fields = {"bookings": dict(host.bookings), "earmark": host.earmark} | changes
+        self.planner.set_node(name, NodeEntry("", host.node, **fields))

@@ -1,0 +1,27 @@
+"""The checker judges the other tests, so it must be able to fail."""
+
+from tests.support import checker
+from tests.support.builders import holder, node, pod
+
+
+def live(*pods):
+    return [pod | {"status": {}} for pod in pods]
+
+
+def test_it_sees_an_overbooked_card_and_an_overbooked_node():
+    nodes = [node("n", [16, 16], cpu="3")]
+    assert not checker.overbooked(nodes, live(holder("a", "n", 0, 9), holder("b", "n", 1, 9)))
+    assert checker.overbooked(nodes, live(holder("a", "n", 0, 9), holder("b", "n", 0, 9)))
+    assert checker.overbooked(nodes, live(*(pod(name, cpu=2, nodeName="n") for name in "ab")))
+
+
+def test_it_sees_a_pod_that_waits_needlessly():
+    pods = live(holder("a", "n", 0, 9), pod("fits", memory="7Gi"), pod("not", memory="8Gi"))
+    assert checker.waiting_but_fitting([node("n", [16])], pods) == ["fits"]
+
+
+def test_it_sees_a_pod_that_got_less_than_it_asked_for():
+    short = holder("short", "n", 0, 4)
+    short["spec"]["containers"][0]["resources"]["limits"]["gpuslice.io/memory"] = "8Gi"
+    pods = live(short, holder("right", "n", 0, 4))
+    assert checker.misassigned([node("n", [16])], pods) == ["short"]

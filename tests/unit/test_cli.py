@@ -1,0 +1,57 @@
+import io
+
+import pytest
+from click.testing import CliRunner
+from rich.console import Console
+
+from gpuslice.cli import main
+from gpuslice.cli.render import show
+from gpuslice.cli.survey import CardView, NodeView, Survey, WaitingView
+from tests.support.world import gpuslice
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["allocator", "--policy=tight"], "'binpack', 'spread'"),
+        (["watcher", "--listen=9000"], "HOST:PORT"),
+        (["binder", "--log-level=loud"], "'debug', 'info'"),
+        (["gc", "--node-grace=-1"], "0<=x"),
+        (["gc", "--rate=nan"], "not a number"),
+        (["gc", "--selector=app=a b"], "app=train"),
+        (["gc", "--namespace="], "cannot name a namespace"),
+        (["allocator", "--redis-url=localhost:6379"], "redis://HOST:PORT/DB"),
+        (["allocator", "--redis-url=redis://localhost/0?tls=1"], "tls"),
+        (["up", "--bin-dir=/nonexistent"], "lacks these programs: etcd"),
+    ],
+)
+async def test_a_bad_flag_exits_at_once_with_the_valid_values(arguments, advice):
+    status, _, complaint = await gpuslice(*arguments, check=False)
+    assert status == 2
+    assert advice in complaint
+    assert "Traceback" not in complaint
+
+
+async def test_a_malformed_redis_url_does_not_leak_its_password():
+    status, out, err = await gpuslice("allocator", "--redis-url=redis://:hunter2/x@h", check=False)
+    assert status == 2
+    assert "hunter2" not in out + err
+
+
+def test_every_flag_has_its_environment_twin():
+    for command in main.commands.values():
+        for flag in command.params:
+            assert flag.envvar == "GPUSLICE_" + flag.opts[0][2:].upper().replace("-", "_")
+    result = CliRunner().invoke(main, ["allocator"], env={"GPUSLICE_POLICY": "tight"})
+    assert "'tight' is not one of" in result.output
+
+
+def test_what_users_wrote_cannot_steer_the_terminal():
+    hostile = "[red]x\x1b[2J\nforged"
+    card = CardView("u", 0, hostile, True, False, 1024)
+    survey = Survey(
+        [NodeView("n", True, False, [card], [hostile])], [WaitingView("d", "p", 0, [], hostile)], []
+    )
+    screen = io.StringIO()
+    show(Console(file=screen), survey)
+    assert screen.getvalue().count(r"[red]x\x1b[2J\nforged") == 3

@@ -1,0 +1,125 @@
+import json
+
+import pytest
+
+from gpuslice_core.errors import InputError
+from gpuslice_core.model.booking import read_booking
+from gpuslice_core.model.inventory import MAX_CARDS, read_inventory
+from gpuslice_core.model.pod import read_pod
+from gpuslice_core.model.quantity import LARGEST, mebibytes, milli, units
+from tests.support.builders import anti_affinity, container, holder, pod, sidecar
+from tests.support.desk import pod_object
+
+CARD = {"uuid": "a", "index": 0, "model": "T4", "memoryMiB": 100, "healthy": True}
+
+
+def needs(**spec):
+    return read_pod(pod_object(pod("p", **spec))).needs
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("1k", 10**6), ("1e3", 10**6), ("1.5Gi", 1536 * 2**20 * 1000), ("4000m", 4000), ("1n", 1)],
+)
+def test_quantities_are_read_in_every_form_that_the_api_server_returns(text, expected):
+    assert milli(text) == expected
+
+
+def test_memory_is_rounded_up_to_mebibytes():
+    assert (mebibytes("1G"), mebibytes("1048577")) == (954, 2)
+
+
+@pytest.mark.parametrize("text", ["1e999999999", "9" * 5000, "100Ei"])
+def test_an_absurd_quantity_saturates(text):
+    assert units(text) == LARGEST
+
+
+@pytest.mark.parametrize(
+    ("spec", "advice"),
+    [
+        ({"memory": "4096"}, "Write it like 4096Mi"),
+        ({"memory": "4"}, "Write it like 4Gi"),
+        ({"memory": "4Gi", "gpu": None}, "Add gpuslice.io/gpu: 1"),
+        ({"compute": 101}, "from 1 to 100"),
+        ({"compute": 0}, "from 1 to 100"),
+        ({"gpu": 65}, "at most 64"),
+        ({"memory": "1Ei"}, "no card can ever hold it"),
+        ({"limits": {"gpuslice.io/mem": "4Gi"}}, "gpuslice.io/mem, which does not exist"),
+        ({"containers": [container(f"c{i}", gpu=1) for i in range(65)]}, "the limit is 64"),
+    ],
+)
+def test_a_request_that_can_never_work_is_told_how_to_mend_it(spec, advice):
+    assert advice in needs(**spec).problem
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]},
+        {"volumes": [{"name": "v", "ephemeral": {}}]},
+        {"affinity": anti_affinity({"app": "x"})},
+        {"affinity": {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}}},
+        {"topologySpreadConstraints": [{}]},
+        {"resourceClaims": [{"name": "c"}]},
+    ],
+)
+def test_a_pod_that_the_stream_lane_cannot_judge_is_pointed_to_the_other(spec):
+    assert "schedulerName: gpuslice-kube" in needs(**spec).problem
+
+
+def test_volumes_that_tie_a_pod_to_no_node_stay_in_the_stream_lane():
+    volumes = [{"name": "v", kind: {}} for kind in ("emptyDir", "configMap", "hostPath", "nfs")]
+    assert needs(volumes=volumes).problem == ""
+
+
+def test_an_init_container_counts_with_the_sidecars_that_started_before_it():
+    starters = [sidecar("early", cpu=1), container("init", cpu=5), sidecar("late", cpu=2)]
+    assert needs(cpu=1, initContainers=starters).resources["cpu"] == 6000
+    assert needs(cpu=4, initContainers=starters).resources["cpu"] == 7000
+
+
+def test_pod_level_resources_replace_the_containers_and_overhead_is_added():
+    found = needs(cpu=1, resources={"requests": {"cpu": "3"}}, overhead={"cpu": "250m"})
+    assert found.resources == {"cpu": 3250, "pods": 1}
+
+
+def test_a_container_that_is_shrinking_counts_with_what_it_still_holds():
+    status = {"containerStatuses": [{"name": "main", "resources": {"requests": {"cpu": "4"}}}]}
+    booking = read_booking(pod_object(pod("p", cpu=1, nodeName="n") | {"status": status}))
+    assert booking.resources["cpu"] == 4000
+
+
+def test_a_gpu_pod_without_an_assignment_is_a_problem_only_once_it_runs():
+    manifest = pod("p", memory="1Gi", nodeName="n")
+    assert read_booking(pod_object(manifest)).problem == ""
+    running = manifest | {"status": {"phase": "Running"}}
+    assert "has no cards for main" in read_booking(pod_object(running)).problem
+
+
+@pytest.mark.parametrize("text", ["<b>", '{"v": 2, "containers": {}}', "[" * 100_000, ""])
+def test_a_broken_assignment_is_reported_and_the_pod_still_counts(text):
+    manifest = holder("p", "n", 0, 4, cpu=2)
+    manifest["metadata"]["annotations"]["gpuslice.io/assignment"] = text
+    booking = read_booking(pod_object(manifest))
+    assert "cannot be read" in booking.problem
+    assert booking.resources["cpu"] == 2000
+
+
+def test_an_inventory_may_have_keys_that_we_do_not_know():
+    (card,) = read_inventory(json.dumps({"v": 1, "driver": "x", "gpus": [CARD | {"numa": 1}]}))
+    assert card.memory_mib == 100
+
+
+@pytest.mark.parametrize(
+    ("gpus", "cause"),
+    [
+        ([CARD, CARD], "a UUID twice"),
+        ([CARD | {"memoryMiB": -1}], r"memoryMiB"),
+        ([CARD | {"memoryMiB": "16Gi"}], r"memoryMiB"),
+        ([CARD | {"uuid": str(i)} for i in range(MAX_CARDS + 1)], "the limit is 64"),
+        ([CARD | {"padding": "x" * 70_000}], "the limit is 65536"),
+    ],
+)
+def test_a_bad_inventory_is_refused_with_the_cause(gpus, cause):
+    with pytest.raises(InputError, match=cause):
+        read_inventory(json.dumps({"v": 1, "gpus": gpus}))

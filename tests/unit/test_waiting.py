@@ -1,0 +1,108 @@
+import random
+
+import pytest
+
+from gpuslice_core.placement import planner
+from tests.support.builders import anti_affinity, holder, node, pod
+from tests.support.desk import Desk
+
+
+def test_freed_room_goes_by_priority_and_then_by_age():
+    desk = Desk(node("n", [16]), pod("first", gpu=1))
+    for name, priority in [("old", 0), ("young", 0), ("urgent", 5)]:
+        desk.decide(after=1).add(pod(name, memory=f"{9 + len(name)}Gi", priority=priority))
+    order = ["first"]
+    for _ in range(3):
+        order += desk.remove(order[-1]).placed
+    assert order == ["first", "urgent", "old", "young"]
+
+
+def test_blocked_pods_are_tried_again_only_when_room_that_could_help_appears(monkeypatch):
+    desk = Desk(node("n", [16]), holder("big", "n", 0, 12), holder("tiny", "n", 0, 1))
+    tries = []
+    real = planner.place
+    monkeypatch.setattr(planner, "place", lambda *a: tries.append(a[1].uid) or real(*a))
+    desk.add(*(pod(f"w{i}", memory="10Gi") for i in range(500)))
+    desk.decide(after=3600).remove("tiny")
+    assert tries == ["w0"]
+    assert desk.remove("big").node_of("w0") == "n"
+    assert len(desk.reasons) == 500
+
+
+def test_a_reason_follows_the_cluster():
+    desk = Desk(node("n", [16]), holder("a", "n", 0, 8), holder("b", "n", 0, 4), pod("w", gpu=1))
+    desk.add(pod("x", memory="10Gi"))
+    assert "(4Gi free)" in desk.reasons["x"]
+    assert "(8Gi free)" in desk.remove("b").decide(after=1).reasons["x"]
+
+
+def test_the_end_of_an_anti_affinity_wakes_pods_that_it_kept_off_other_nodes():
+    zone = {"zone": "a"}
+    loner = pod("loner", nodeName="cpu", affinity=anti_affinity({"app": "x"}, "zone"))
+    desk = Desk(node("cpu", labels=zone), node("gpu", [16], labels=zone), loner)
+    assert "anti-affinity" in desk.add(pod("a", gpu=1, labels={"app": "x"})).reasons["a"]
+    assert desk.remove("loner").node_of("a") == "gpu"
+
+
+def churn(desk, seconds, lifetime, size="4Gi"):
+    """Keeps small pods waiting, and ends each after `lifetime`. Returns when `large` is placed."""
+    born = {}
+    for second in range(seconds):
+        desk.decide(after=1)
+        if len(desk.planner.line) < 4:
+            desk.add(pod(f"small-{desk.now}", memory=size))
+        for name in list(desk.placed):
+            if name.startswith("small") and born.setdefault(name, second) + lifetime() <= second:
+                desk.remove(name)
+        if "large" in desk.placed:
+            return second
+    return None
+
+
+@pytest.mark.parametrize("lifetime", [5, 200])
+def test_a_large_pod_gets_its_turn_however_long_the_small_ones_run(lifetime):
+    desk = Desk(node("n", [16]))
+    jitter = random.Random(1)
+    churn(desk, lifetime, lambda: lifetime + jitter.randrange(lifetime))
+    desk.add(pod("large", memory="16Gi"))
+    assert churn(desk, 20 * lifetime, lambda: lifetime + jitter.randrange(lifetime)) is not None
+
+
+def test_room_is_kept_on_the_card_that_can_drain():
+    desk = Desk(node("n", [16, 16]), holder("for-ever", "n", 0, 4)).decide(after=1000)
+    churn(desk, 12, lambda: 8)
+    desk.add(pod("large", gpu=1))
+    assert churn(desk, 60, lambda: 8) is not None
+    assert desk.cards("large") == ["n-1"]
+
+
+def starved():
+    desk = Desk(node("n", [16]), holder("for-ever", "n", 0, 4), pod("s0", memory="4Gi"))
+    desk.add(pod("large", memory="16Gi"))
+    for i in range(3):
+        desk.remove(f"s{i}").add(pod(f"s{i + 1}", memory="4Gi"))
+    return desk
+
+
+def test_room_that_is_kept_in_vain_is_given_back():
+    desk = starved().add(pod("late", memory="4Gi"))
+    assert "keeping room for default/large" in desk.reasons["late"]
+    assert desk.decide(after=31).node_of("late") == "n"
+
+
+def test_a_pod_of_higher_priority_may_take_room_that_is_kept():
+    assert starved().add(pod("urgent", memory="4Gi", priority=1)).node_of("urgent") == "n"
+
+
+def test_no_room_is_kept_while_nothing_departs():
+    desk = Desk(node("n", [16]), holder("h", "n", 0, 4), pod("large", memory="16Gi"))
+    for i in range(12):
+        assert desk.decide(after=100).add(pod(f"s{i}", memory="1Gi")).node_of(f"s{i}") == "n"
+
+
+def test_no_room_is_kept_for_a_pod_that_a_daemon_shuts_out():
+    daemon = {"ownerReferences": [{"kind": "DaemonSet", "uid": "ds", "controller": True}]}
+    desk = Desk(node("n", [16]), holder("h", "n", 0, 4, metadata=daemon), pod("large", gpu=1))
+    for i in range(10):
+        assert desk.add(pod(f"s{i}", memory="4Gi")).node_of(f"s{i}") == "n"
+        desk.remove(f"s{i}")
