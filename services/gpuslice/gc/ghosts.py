@@ -55,6 +55,7 @@ class GhostCollector:
     async def visit(self, node: str) -> None:
         """Clean the node's pods if it is due. One that is still in its grace is found by `due`."""
         if (cause := (await self._suspects()).get(node)) is None:
+            self._visited.pop(node, None)  # It has vanished anew, so earlier visits do not count.
             return
         self._visited[node] = time.monotonic() + 2  # Soon again, unless all goes well.
         slots = asyncio.Semaphore(_PODS_AT_ONCE)

@@ -22,7 +22,8 @@ from gpuslice_core.kube.errors import ApiError
 class LocalCluster:
     """Entering starts the control plane and Redis, empty. Leaving ends all that was started."""
 
-    def __init__(self, folder: Path, binaries: Path) -> None:
+    def __init__(self, folder: Path, binaries: Path, *, controllers: str = "*") -> None:
+        self._controllers = controllers
         self.folder, self.binaries = folder.resolve(), binaries
         self.logs = self.folder / "gpuslice-logs"
         self.data = self.folder / "gpuslice-data"
@@ -139,6 +140,7 @@ class LocalCluster:
         server = self.run("kube-apiserver", "kube-apiserver", flags)
         await server.wait_until(self._storage_and_api_answer)
         flags = commands.controller_manager(self.pki, self.kubeconfig, self.data)
+        flags.append(f"--controllers={self._controllers}")
         controllers = self.run("kube-controller-manager", "kube-controller-manager", flags)
         # No pod can be created until the controllers have made this account.
         account = "/api/v1/namespaces/default/serviceaccounts/default"

@@ -77,6 +77,7 @@ class Consumer:
             for state in (self._due, self._running, self._held, self._done, self._swept):
                 state.clear()
             self._has_room.set()
+            self._sweep_due.reset()  # If it was the sweep that failed, only a sweep shows recovery.
 
     async def _turn(self, tasks: asyncio.TaskGroup) -> None:
         with suppress(TimeoutError):

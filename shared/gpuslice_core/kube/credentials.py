@@ -1,6 +1,7 @@
 """Finding the API server and our credentials for it."""
 
 import os
+from pathlib import Path
 
 from kubernetes_asyncio import client, config
 
@@ -11,6 +12,8 @@ async def load(kubeconfig: str | None) -> client.Configuration:
     """From `kubeconfig`, else from KUBECONFIG, else from the pod's service account."""
     configuration = client.Configuration()
     path = kubeconfig or os.environ.get("KUBECONFIG")
+    if path and not any(Path(file).expanduser().is_file() for file in path.split(os.pathsep)):
+        raise Outage(f"Cannot use the kubeconfig {path}: there is no such file.")
     try:
         if path:
             await config.load_kube_config(

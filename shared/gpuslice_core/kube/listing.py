@@ -128,10 +128,12 @@ class Reflector(Generic[T]):
                 for event in (decode(line, _Event) for line in lines):
                     if event.type == "ERROR":
                         raise errors.from_status(decode(bytes(event.object), errors.Status))
+                    if event.type == "BOOKMARK":  # A version, in an otherwise invalid object.
+                        version = decode(bytes(event.object), Object).metadata.resource_version
+                        continue
                     item = decode(bytes(event.object), self._kind.type)
                     version = item.metadata.resource_version
-                    if event.type != "BOOKMARK":
-                        changes.append((item, event.type == "DELETED"))
+                    changes.append((item, event.type == "DELETED"))
                 await self._sink.apply(changes)
                 self._version = version
 

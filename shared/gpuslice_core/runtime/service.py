@@ -73,7 +73,9 @@ async def _keep_running(task: Task, pulse: Pulse) -> None:
     pause = _FIRST_PAUSE
     while True:
         try:
-            await task(pulse)
+            # A task of its own: before Python 3.13, a TaskGroup that fails can leave its parent
+            # marked as cancelling, which would read as a stop below.
+            await asyncio.ensure_future(task(pulse))
         except* Outage as outages:
             pause = min(pause * 2, _LONGEST_PAUSE) if pulse.problem else _FIRST_PAUSE
             pulse.unready(str(first(outages)))

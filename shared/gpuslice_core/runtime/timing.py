@@ -17,6 +17,9 @@ class Every:
         self._due = now + self._seconds
         return True
 
+    def reset(self) -> None:
+        self._due = 0.0
+
 
 class RateLimit:
     def __init__(self, per_second: float) -> None:

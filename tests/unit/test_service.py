@@ -1,0 +1,26 @@
+import asyncio
+
+from gpuslice.local.process import free_port
+from gpuslice_core.errors import Outage
+from gpuslice_core.runtime.service import serve
+from tests.support.world import eventually
+
+
+async def test_a_task_is_restarted_after_an_outage_inside_its_task_group():
+    runs = []
+
+    async def fail():
+        await asyncio.sleep(0)
+        raise Outage("down")
+
+    async def task(pulse):
+        runs.append(pulse.problem)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fail())
+
+    service = asyncio.create_task(serve(("127.0.0.1", free_port()), {"task": task}))
+    await eventually(lambda: len(runs) >= 3)
+    service.cancel()
+    await asyncio.wait([service])
+    assert runs[:3] == ["Starting.", "down", "down"]
+    assert service.cancelled()
