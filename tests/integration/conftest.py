@@ -1,0 +1,47 @@
+import pytest
+
+from gpuslice.local import binaries
+from gpuslice.local.cluster import LocalCluster
+from tests.support.world import USUAL, World
+
+
+@pytest.fixture(scope="session")
+async def programs():
+    return await binaries.find()
+
+
+@pytest.fixture(scope="session")
+async def shared_world(programs, tmp_path_factory):
+    # Without Kubernetes' own pod GC, a pod that goes was removed by ours.
+    folder = tmp_path_factory.mktemp("cluster")
+    async with LocalCluster(folder, programs, controllers="*,-podgc") as cluster:
+        world = World(cluster)
+        yield world
+        await world.close()
+
+
+@pytest.fixture
+async def world(shared_world):
+    """An empty cluster with all services. The invariant is checked after the test."""
+    await shared_world.begin(USUAL)
+    yield shared_world
+    await shared_world.end()
+
+
+@pytest.fixture
+async def bare(shared_world):
+    """The same cluster with no service, and nothing in Redis."""
+    await shared_world.begin(())
+    yield shared_world
+    await shared_world.end()
+
+
+@pytest.fixture
+async def old_world(tmp_path):
+    """Kubernetes 1.24, with all services."""
+    async with LocalCluster(tmp_path, await binaries.find(kubernetes="1.24.3")) as cluster:
+        world = World(cluster)
+        await world.begin(USUAL)
+        yield world
+        await world.end()
+        await world.close()

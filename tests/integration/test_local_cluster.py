@@ -1,0 +1,109 @@
+"""The commands that a newcomer runs, as processes of their own."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpuslice.local.process import Process
+from tests.support.builders import node, pod, workload
+from tests.support.world import eventually, execute, gpuslice
+
+ROOT = Path(__file__).parents[2]
+
+
+def children(pid):
+    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+@pytest.fixture
+def up(tmp_path, programs):
+    started = []
+
+    def start(*flags):
+        command = [sys.executable, "-m", "gpuslice", "up", f"--dir={tmp_path}", *flags]
+        started.append(Process("up", [*command, f"--bin-dir={programs}"], tmp_path / "up.log"))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+
+
+async def test_up_serves_kubectl_and_leaves_nothing_behind_on_sigterm(up, tmp_path, programs):
+    process, kubeconfig = up("--nodes=2:2x16Gi", "--default-scheduler"), tmp_path / "kubeconfig"
+    await eventually(kubeconfig.exists, timeout=90)
+
+    async def kubectl(*arguments):
+        flags = [f"--kubeconfig={kubeconfig}", f"--cache-dir={tmp_path / 'cache'}"]
+        return (await execute(programs / "kubectl", *flags, *arguments))[1]
+
+    await kubectl("apply", "-f", ROOT / "examples" / "1-inference.yaml")
+    await kubectl("create", "deployment", "plain", "--image=busybox")
+    for name in ("inference", "plain"):
+        await kubectl("rollout", "status", f"deployment/{name}", "--timeout=60s")
+    assert f"export KUBECONFIG={kubeconfig}" in process.log.read_text()
+    assert "redis-cli -p " in process.log.read_text()
+    status, _, complaint = await gpuslice("up", f"--dir={tmp_path}", check=False)
+    assert (status, "already runs" in complaint, kubeconfig.exists()) == (2, True, True)
+
+    started = children(process.pid)
+    assert len(started) == 10
+    process.send(signal.SIGTERM)
+    await eventually(lambda: process.exit_status is not None)
+    assert (process.exit_status, list(filter(alive, started))) == (0, [])
+    assert not kubeconfig.exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+async def test_up_leaves_nothing_behind_when_it_is_ended_while_starting(up, number):
+    process = up()
+    started = await eventually(lambda: len(found := children(process.pid)) >= 3 and found)
+    process.send(number)
+    await eventually(lambda: not any(map(alive, [process.pid, *started])))
+
+
+async def test_simulated_nodes_run_jobs_to_their_end_and_finish_deleted_pods(world):
+    job = workload("Job", "j", pod("", gpu=1, restartPolicy="Never", command=["sleep", "1"]))
+    await world.add(node("n1", [16, 16], labels={"gpuslice.io/simulated": "true"}), job)
+    await world.add(pod("a", gpu=1), pod("preset", gpu=1, nodeName="n1"))
+    await world.kubectl("wait", "--for=condition=Complete", "job/j", "--timeout=60s")
+    await world.kubectl("wait", "--for=condition=Ready", "pod/a", "--timeout=60s")
+    await world.delete("a", grace=3600)
+    await world.gone("a")
+    assert (await world.pod("preset"))["status"]["reason"] == "UnexpectedAdmissionError"
+
+
+async def test_replay_refuses_a_cluster_with_nodes_that_may_be_real(world, tmp_path):
+    await world.add(node("real"))
+    (tmp_path / "n.csv").write_text("sn,cpu_milli,memory_mib,gpu,model\nn,1,1,1,T4\n")
+    (tmp_path / "p.csv").write_text("name,cpu_milli,memory_mib,num_gpu,gpu_milli\np,1,1,1,500\n")
+    flags = [f"--nodes={tmp_path}/n.csv", f"--pods={tmp_path}/p.csv"]
+    env = os.environ | {"KUBECONFIG": str(world.cluster.kubeconfig)}
+    status, _, complaint = await gpuslice("replay", *flags, env=env, check=False)
+    assert (status, "real is not simulated" in complaint) == (2, True)
+    assert len(await world.nodes()) == 1
+
+
+async def test_the_wheel_installs_outside_the_checkout_and_runs_the_demo(tmp_path, programs):
+    await execute(sys.executable, "-m", "venv", tmp_path / "venv")
+    pip = [tmp_path / "venv/bin/pip", "--quiet"]
+    await execute(*pip, "wheel", "--no-deps", f"--wheel-dir={tmp_path}", ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
+    await execute(
+        *pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", f"{wheel}[local]"
+    )
+    _, shown, _ = await execute("env", "-C", tmp_path, tmp_path / "venv/bin/gpuslice", "demo")
+    before, _, after = shown.partition("== Deleting node-")
+    assert before.count("default/inference-") == after.count("default/inference-") == 4
+    assert "free, but at most 16Gi on one card" in before
+    assert after.count("the pod was force-deleted") >= 4
