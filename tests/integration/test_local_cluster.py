@@ -9,9 +9,7 @@ import pytest
 
 from gpuslice.local.process import Process
 from tests.support.builders import node, pod, workload
-from tests.support.world import eventually, execute, gpuslice
-
-ROOT = Path(__file__).parents[2]
+from tests.support.world import ROOT, eventually, execute, gpuslice
 
 
 def children(pid):

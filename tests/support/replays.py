@@ -10,7 +10,7 @@ from gpuslice.local.cluster import LocalCluster
 from tests.support import checker
 from tests.support.world import USUAL, World, condition, gpuslice
 
-# The trace may not be redistributed, so it lives outside the repository.
+# The trace is offered for research and study only, so it lives outside the repository.
 TRACES = Path(os.environ.get("TRACES") or Path(__file__).parents[3] / "shared" / "traces")
 NODE_LIST = TRACES / "openb_node_list_gpu_node.csv"
 

@@ -7,6 +7,7 @@ import secrets
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import redis.asyncio
 
@@ -17,6 +18,7 @@ from gpuslice_core.kube import rights
 from gpuslice_core.kube.errors import NotFound, Refused
 from tests.support import checker
 
+ROOT = Path(__file__).parents[2]
 USUAL = {
     "watcher": (),
     "allocator": (),
