@@ -270,7 +270,7 @@ class World:
             return [
                 {"apiGroups": [""], "resources": [right.resource], "verbs": [right.verb]}
                 for right in rights.NEEDED[service]
-                if right not in without
+                if right[:2] not in without
             ]
 
         subject = {"name": name, "namespace": "default"}

@@ -2,9 +2,11 @@ import random
 
 import pytest
 
+from gpuslice_core.model.entries import Waiting
+from gpuslice_core.model.pod import read_pod
 from gpuslice_core.placement import planner
-from tests.support.builders import anti_affinity, holder, node, pod
-from tests.support.desk import Desk
+from tests.support.builders import anti_affinity, container, holder, node, pod
+from tests.support.desk import Desk, pod_object
 
 
 def test_freed_room_goes_by_priority_and_then_by_age():
@@ -106,3 +108,41 @@ def test_no_room_is_kept_for_a_pod_that_a_daemon_shuts_out():
     for i in range(10):
         assert desk.add(pod(f"s{i}", memory="4Gi")).node_of(f"s{i}") == "n"
         desk.remove(f"s{i}")
+
+
+def test_no_room_is_kept_where_a_daemon_holds_the_pods_port():
+    daemon = {"ownerReferences": [{"kind": "DaemonSet", "uid": "ds", "controller": True}]}
+    port = [{"hostPort": 80}]
+    desk = Desk(node("n", [16]), pod("d", nodeName="n", ports=port, metadata=daemon))
+    desk.add(pod("large", gpu=1, ports=port))
+    for i in range(10):
+        assert desk.add(pod(f"s{i}", memory="4Gi")).node_of(f"s{i}") == "n"
+        desk.remove(f"s{i}")
+
+
+def test_room_is_no_longer_kept_once_the_pod_could_not_use_it():
+    desk = starved().add(pod("late", memory="4Gi"))
+    assert desk.decide(after=2).node_of("late") is None
+    desk.add(pod("large", memory="16Gi", annotations={"gpuslice.io/models": "H100"}))
+    assert desk.decide(after=2).node_of("late") == "n"
+
+
+def test_pods_that_fail_again_and_again_do_not_use_up_the_batch():
+    desk = Desk(node("n", [16]), *(pod(f"w{i}", gpu=2, labels={"i": str(i)}) for i in range(300)))
+    desk.planner.set_namespaces({"changed": {}})  # Wakes all of them.
+    desk.planner.set_pod("fits", Waiting(read_pod(pod_object(pod("fits", gpu=1))), 1000), 0)
+    assert [placement.uid for placement in desk.planner.decide(0).placements] == ["fits"]
+
+
+def test_a_costly_search_yields_to_other_pods_and_still_ends():
+    nodes = [
+        node(f"n{i}", [{"memoryMiB": 16000 + 10 * i + card} for card in range(8)])
+        for i in range(20)
+    ]
+    desk = Desk(*nodes, node("roomy", [81]))
+    nine = [container(f"c{i}", memory=f"{9000 + 10 * i}Mi") for i in range(9)]
+    for arrival, manifest in enumerate([pod("hard", containers=nine), pod("easy", cpu=1)]):
+        waiting = Waiting(read_pod(pod_object(manifest)), arrival)
+        desk.planner.set_pod(waiting.uid, waiting, 0)
+    assert [placement.uid for placement in desk.planner.decide(0).placements] == ["easy"]
+    assert desk.decide().node_of("hard") == "roomy"

@@ -56,7 +56,8 @@ class Copy:
         epoch, versions, waiting = await snapshots.overview(self._store)
         self._check(epoch)
         self.stale_nodes |= {name for name, _ in versions.items() ^ self.versions.items()}
-        self.stale_pods |= waiting ^ {pod.uid for pod in self._planner.line}
+        known = {pod.uid: pod.revision for pod in self._planner.line}
+        self.stale_pods |= {uid for uid, _ in waiting.items() ^ known.items()}
         self._stale_namespaces = True
 
     async def _reload(self) -> None:

@@ -10,14 +10,14 @@ from gpuslice_core.bus.store import Store
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube import pods
 from gpuslice_core.kube.api import Api
-from gpuslice_core.kube.errors import ApiError, Conflict, NotFound, Refused
+from gpuslice_core.kube.errors import Conflict, NotFound, Refused
 from gpuslice_core.kube.retry import retrying
 from gpuslice_core.ledger import reservations
 from gpuslice_core.ledger.reservations import Reservation
 from gpuslice_core.model import names
 from gpuslice_core.model.assignment import write_assignment
 from gpuslice_core.model.objects import PodObject
-from gpuslice_core.model.pod import is_bindable
+from gpuslice_core.model.pod import is_bindable, read_pod
 from gpuslice_core.revocation import revoke
 
 log = structlog.get_logger()
@@ -53,8 +53,8 @@ class Binder:
                         BINDINGS.labels("conflict").inc()
                         conflicted = reservation
                         raise
-        except ApiError as error:
-            raise Outage(f"The pod cannot be bound or fenced yet: {error}") from None
+        except Conflict as conflict:
+            raise Outage(f"The pod keeps changing: {conflict}") from None
 
     async def _attempt(self, reservation: Reservation, live: PodObject | None) -> None:
         if reservation.revoking:
@@ -62,11 +62,14 @@ class Binder:
         if not reservation.node_exists:  # The API server would accept the Binding all the same.
             return await self._give_up(reservation, f"Node {reservation.node} vanished.")
 
-        pod, assignment = reservation.pod, reservation.booking.assignment
+        pod = read_pod(live) if live else reservation.pod
         version = live.metadata.resource_version if live else reservation.resource_version
-        copied = names.ASSIGNMENT in live.metadata.annotations if live else pod.annotated
+        if pod.needs.problem or pod.needs.resources != reservation.booking.resources:
+            return await self._give_up(reservation, "The pod changed after it was reserved.")
+
+        assignment = reservation.booking.assignment
         annotations = (
-            {names.ASSIGNMENT: write_assignment(assignment)} if assignment or copied else {}
+            {names.ASSIGNMENT: write_assignment(assignment)} if assignment or pod.annotated else {}
         )
         started = time.perf_counter()
         try:

@@ -1,7 +1,7 @@
 """What a kubelet would next report about a pod, had it run it."""
 
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from gpuslice_core.model import names
@@ -11,6 +11,7 @@ from gpuslice_core.model.resources import Role, containers
 
 RUNS_FOR = "gpuslice.io/simulated-seconds"  # A pod annotation.
 _JOB_SECONDS = 30
+_STAMP = "%Y-%m-%dT%H:%M:%SZ"  # Sorts as text.
 _SLEEP = re.compile(r"\bsleep +(\d{1,9}|inf)")
 
 
@@ -28,7 +29,7 @@ def run_time(pod: PodObject) -> int | None:
 
 
 def next_status(pod: PodObject, now: datetime) -> dict[str, Any] | None:
-    stamp = now.strftime("%Y-%m-%dT%H:%M:%SZ")
+    stamp = now.strftime(_STAMP)
     if pod.finished:
         return None
     if pod.terminating:
@@ -39,7 +40,7 @@ def next_status(pod: PodObject, now: datetime) -> dict[str, Any] | None:
             return {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
         return _status(pod, "Running", stamp, exit_code=None) | {"startTime": stamp}
     seconds, started = run_time(pod), pod.status.start_time
-    if seconds is not None and started and (now - started).total_seconds() >= seconds:
+    if seconds is not None and started <= (now - timedelta(seconds=seconds)).strftime(_STAMP):
         return _status(pod, "Succeeded", stamp, exit_code=0)
     return None
 

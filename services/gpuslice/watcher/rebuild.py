@@ -21,7 +21,7 @@ async def clear_the_ground(lease: Lease, api: Api, pulse: Pulse) -> None:
     await lease.wipe()
     async for page in listing.pages(api, listing.PODS, fieldSelector="spec.nodeName="):
         async with asyncio.TaskGroup() as group:
-            for pod in page.items or ():
+            for pod in page.items:
                 if is_ours(pod) and is_bindable(pod):
                     group.create_task(_fence(api, pod.ref))
         pulse.beat()

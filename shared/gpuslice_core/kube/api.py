@@ -11,12 +11,12 @@ from importlib.metadata import version
 from typing import Any, Self, TypeVar
 
 import aiohttp
-import msgspec
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.client.rest import RESTClientObject
 
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube import credentials, errors
+from gpuslice_core.kube.decoding import decode
 
 _Reply = TypeVar("_Reply")
 
@@ -77,7 +77,7 @@ class Api:
         if method == "PATCH":
             headers["Content-Type"] = "application/strategic-merge-patch+json"
         for setting in (await configuration.auth_settings()).values():
-            headers[setting["key"]] = setting["value"]
+            headers[setting["key"]] = setting["value"].strip()  # Token files end in a newline.
         try:
             response = await self._rest.request(
                 method,
@@ -127,10 +127,3 @@ def _transport(configuration: Configuration | None) -> object:
         configuration.ssl_ca_cert,
         configuration.cert_file,
     )
-
-
-def decode(body: bytes, reply: type[_Reply]) -> _Reply:
-    try:
-        return msgspec.json.decode(body, type=reply)
-    except msgspec.DecodeError as error:
-        raise errors.Unavailable(f"The API server's reply cannot be read: {error}") from None

@@ -89,6 +89,8 @@ def from_status(status: Status, retry_after: str = "") -> Exception:
             return Expired(message)
         case 422 if any(cause.field == "metadata.uid" for cause in status.details.causes):
             return NotFound(message)  # We patched by UID, and the name has passed to another.
+        case 500 if "request is too large" in message:
+            return Refused(message)
         case 400 | 403 | 413 | 422:
             return Refused(message)
     return Unavailable(f"The API server answered {status.code}: {message}", _seconds(retry_after))

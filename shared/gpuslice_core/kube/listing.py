@@ -10,7 +10,8 @@ from typing import Generic, Protocol, TypeVar
 import msgspec
 
 from gpuslice_core.kube import errors
-from gpuslice_core.kube.api import Api, decode
+from gpuslice_core.kube.api import Api
+from gpuslice_core.kube.decoding import decode
 from gpuslice_core.kube.retry import retrying
 from gpuslice_core.model.objects import NodeObject, Object, PodObject
 
@@ -40,9 +41,14 @@ class _ListMeta(msgspec.Struct, rename={"version": "resourceVersion", "more": "c
     more: str = ""
 
 
-class Page(msgspec.Struct, Generic[T]):
+class _List(msgspec.Struct):
     metadata: _ListMeta
-    items: list[T] | None = None
+    items: list[msgspec.Raw] | None = None
+
+
+class Page(msgspec.Struct, Generic[T]):
+    version: str
+    items: list[T]
 
 
 class _Event(msgspec.Struct):
@@ -57,16 +63,16 @@ async def pages(api: Api, kind: Kind[T], **selectors: str) -> AsyncIterator[Page
         body: bytes = await retrying()(
             api.send, "GET", kind.path, query=query, timeout=_PAGE_TIMEOUT
         )
-        page = decode(body, Page[kind.type])  # type: ignore[name-defined]
-        yield page
-        if not page.metadata.more:
+        raw = decode(body, _List)
+        yield Page(raw.metadata.version, [decode(item, kind.type) for item in raw.items or ()])
+        if not raw.metadata.more:
             return
-        query["continue"] = page.metadata.more
+        query["continue"] = raw.metadata.more
 
 
 async def each(api: Api, kind: Kind[T], **selectors: str) -> AsyncIterator[T]:
     async for page in pages(api, kind, **selectors):
-        for item in page.items or ():
+        for item in page.items:
             yield item
 
 
@@ -107,11 +113,10 @@ class Reflector(Generic[T]):
     async def _list(self) -> None:
         listed: set[str] = set()
         async for page in pages(self._api, self._kind, **self._selectors):
-            items = page.items or []
-            listed.update(map(self._sink.key, items))
-            await self._sink.apply([(item, False) for item in items])
+            listed.update(map(self._sink.key, page.items))
+            await self._sink.apply([(item, False) for item in page.items])
         await self._sink.keep_only(listed)
-        self._version, self._listed_at = page.metadata.version, time.monotonic()
+        self._version, self._listed_at = page.version, time.monotonic()
 
     async def _watch(self) -> None:
         query: dict[str, str | int] = {
@@ -127,11 +132,11 @@ class Reflector(Generic[T]):
                 changes, version = [], self._version
                 for event in (decode(line, _Event) for line in lines):
                     if event.type == "ERROR":
-                        raise errors.from_status(decode(bytes(event.object), errors.Status))
+                        raise errors.from_status(decode(event.object, errors.Status))
                     if event.type == "BOOKMARK":  # A version, in an otherwise invalid object.
-                        version = decode(bytes(event.object), Object).metadata.resource_version
+                        version = decode(event.object, Object).metadata.resource_version
                         continue
-                    item = decode(bytes(event.object), self._kind.type)
+                    item = decode(event.object, self._kind.type)
                     version = item.metadata.resource_version
                     changes.append((item, event.type == "DELETED"))
                 await self._sink.apply(changes)

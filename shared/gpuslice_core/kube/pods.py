@@ -3,8 +3,9 @@
 import secrets
 from datetime import UTC, datetime
 
-from gpuslice_core.kube.api import Api, decode
-from gpuslice_core.kube.errors import Conflict, NotFound
+from gpuslice_core.kube.api import Api
+from gpuslice_core.kube.decoding import decode
+from gpuslice_core.kube.errors import Conflict, NotFound, Refused
 from gpuslice_core.kube.retry import retrying
 from gpuslice_core.model import names
 from gpuslice_core.model.objects import PodObject, PodRef
@@ -51,6 +52,11 @@ async def fence(api: Api, pod: PodRef) -> PodObject | None:
         reply: bytes = await retrying(Conflict)(patch_status, api, pod, {"conditions": [condition]})
     except NotFound:
         return None
+    except Refused:
+        # No Binding is made for a pod while it is oversized, so growing has voided them all.
+        if (live := await read(api, pod)) and not live.oversized:
+            raise
+        return live
     return decode(reply, PodObject)
 
 

@@ -4,16 +4,23 @@ import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuslice_core.kube.api import Api, decode
-from gpuslice_core.kube.errors import Denied, missing_right
+from gpuslice_core.kube.api import Api
+from gpuslice_core.kube.decoding import decode
+from gpuslice_core.kube.errors import ApiError, Denied, missing_right
 from gpuslice_core.model.record import Record
 
 
 class Right(NamedTuple):
-    """Cluster-wide, in the core API group."""
+    """Cluster-wide."""
 
     verb: str
     resource: str
+    group: str = ""
+
+
+class Account(NamedTuple):
+    namespace: str
+    name: str
 
 
 def _rights(*rules: str) -> tuple[Right, ...]:
@@ -27,10 +34,10 @@ def _rights(*rules: str) -> tuple[Right, ...]:
 
 NEEDED = {
     "watcher": _rights(
-        "nodes list watch", "pods list watch", "namespaces list watch", "pods/status patch"
+        "nodes list watch", "pods get list watch", "namespaces list watch", "pods/status patch"
     ),
     "binder": _rights("pods/binding create", "pods get", "pods/status patch", "events create"),
-    "gc": _rights("nodes get", "pods list delete", "pods/status patch", "events create"),
+    "gc": _rights("nodes get", "pods get list delete", "pods/status patch", "events create"),
 }
 
 
@@ -45,20 +52,28 @@ class _Review(Record, frozen=True):
 async def require(api: Api, service: str) -> None:
     """Raises an outage that names each right which our own account lacks."""
     if lacking := await missing(api, NEEDED[service]):
-        raise Denied(" ".join(missing_right(f"The {service}'s account", *r) for r in lacking))
+        who = f"The {service}'s account"
+        raise Denied(" ".join(missing_right(who, r.verb, r.resource) for r in lacking))
 
 
-async def missing(api: Api, rights: Sequence[Right]) -> list[Right]:
-    answers = await asyncio.gather(*(_allowed(api, right) for right in rights))
+async def missing(api: Api, rights: Sequence[Right], account: Account | None = None) -> list[Right]:
+    """Of the given service account, or else of our own credentials."""
+    answers = await asyncio.gather(*(_allowed(api, right, account) for right in rights))
     return [right for right, allowed in zip(rights, answers, strict=True) if not allowed]
 
 
-async def _allowed(api: Api, right: Right) -> bool:
+async def _allowed(api: Api, right: Right, account: Account | None) -> bool:
     resource, _, subresource = right.resource.partition("/")
-    attributes = {"verb": right.verb, "resource": resource, "subresource": subresource}
-    reply = await api.send(
-        "POST",
-        "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
-        {"spec": {"resourceAttributes": attributes}},
-    )
+    attributes = right._asdict() | {"resource": resource, "subresource": subresource}
+    spec: dict[str, object] = {"resourceAttributes": attributes}
+    kind = "selfsubjectaccessreviews"
+    if account:
+        kind, (namespace, name) = "subjectaccessreviews", account
+        groups = ["system:serviceaccounts", f"system:serviceaccounts:{namespace}"]
+        spec["user"] = f"system:serviceaccount:{namespace}:{name}"
+        spec["groups"] = [*groups, "system:authenticated"]
+    try:
+        reply = await api.send("POST", f"/apis/authorization.k8s.io/v1/{kind}", {"spec": spec})
+    except ApiError as error:
+        raise Denied(f"The API server refused an access review: {error}") from None
     return decode(reply, _Review).status.allowed

@@ -40,7 +40,7 @@ class Snapshot:
 class Overview(NamedTuple):
     epoch: str
     versions: dict[str, str]
-    waiting: set[str]
+    waiting: dict[str, str]  # Revisions, by UID.
 
 
 class Receipt(NamedTuple):
@@ -66,7 +66,7 @@ async def read_namespaces(store: Store) -> dict[str, Labels]:
 
 async def overview(store: Store) -> Overview:
     epoch, versions, waiting = await scripts.run(store, "versions")
-    return Overview(epoch.decode(), _versions(versions), {uid.decode() for uid in waiting})
+    return Overview(epoch.decode(), _versions(versions), _versions(waiting))
 
 
 async def commit(store: Store, plan: Plan, versions: Mapping[str, str]) -> Receipt:
@@ -110,6 +110,7 @@ def _waiting(fields: _Fields) -> Waiting | None:
     return Waiting(
         pod=_pod(fields["pod"]),
         arrival=int(fields["arrival"]),
+        revision=fields["revision"].decode(),
         reason=fields.get("reason", b"").decode(),
         not_before=float(fields.get("notBefore", 0)) / 1000,
     )

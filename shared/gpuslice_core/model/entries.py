@@ -38,6 +38,7 @@ class NodeEntry:
 class Waiting:
     pod: Pod
     arrival: int
+    revision: str = ""
     reason: str = ""
     not_before: float = 0
 

@@ -18,6 +18,9 @@ from gpuslice_core.model.selectors import (
     selector_of,
 )
 
+# etcd holds 1.5 MiB. A pod near that may be too large to fence, so we never bind one.
+MAX_POD_BYTES = 2**20
+
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
@@ -34,7 +37,7 @@ class Metadata(Record, frozen=True):
     uid: str = ""
     resource_version: str = ""
     creation_timestamp: datetime | None = None
-    deletion_timestamp: datetime | None = None
+    deletion_timestamp: str | None = None
     deletion_grace_period_seconds: int | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
@@ -140,7 +143,7 @@ class ContainerStatus(Record, frozen=True):
 
 class PodStatus(Record, frozen=True):
     phase: str = "Pending"
-    start_time: datetime | None = None
+    start_time: str = ""  # Whoever writes a status can put a year here that Python refuses.
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
@@ -160,6 +163,7 @@ class PodRef(Record, frozen=True):
 class PodObject(Object, frozen=True):
     spec: PodSpec
     status: PodStatus = PodStatus()
+    oversized: bool = False  # Set on decoding.
 
     @property
     def ref(self) -> PodRef:

@@ -3,7 +3,7 @@
 from gpuslice_core.errors import InputError
 from gpuslice_core.model import names
 from gpuslice_core.model.lane import kube_lane_features
-from gpuslice_core.model.objects import PodObject, PodRef, PodSpec
+from gpuslice_core.model.objects import MAX_POD_BYTES, PodObject, PodRef, PodSpec
 from gpuslice_core.model.record import Record
 from gpuslice_core.model.request import Request, read_requests
 from gpuslice_core.model.resources import Amounts, host_ports, pod_resources
@@ -50,6 +50,11 @@ def read_pod(pod: PodObject) -> Pod:
         requests, problem = read_requests(spec), _wrong_lane(spec)
     except InputError as error:
         requests, problem = (), str(error)
+    if pod.oversized:
+        problem = (
+            f"The pod is over {MAX_POD_BYTES // 1024} KiB of JSON, which is the limit. "
+            "Move its data to a ConfigMap or a volume."
+        )
     affinity = spec.affinity.node_affinity
     needs = Needs(
         namespace=meta.namespace,

@@ -5,6 +5,7 @@ card in turn can miss an answer that exists. So the search backtracks, in the po
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from gpuslice_core.model.assignment import Assignment, Share
 from gpuslice_core.model.request import Request
@@ -18,12 +19,24 @@ Spaces = Mapping[str, Space]
 CardCost = Callable[[str, Space, Request], tuple[float, ...]]
 
 
-def choose_cards(requests: Sequence[Request], spaces: Spaces, cost: CardCost) -> Assignment | None:
+@dataclass(slots=True)
+class Effort:
+    """The tries that searches have made."""
+
+    tries: int = 0
+
+
+def choose_cards(
+    requests: Sequence[Request], spaces: Spaces, cost: CardCost, effort: Effort | None = None
+) -> Assignment | None:
     # Main containers all run together, so their order is free, and largest first fails soonest.
     main = [request for request in requests if request.role is Role.MAIN]
     main.sort(key=lambda request: (request.percent, request.memory_mib), reverse=True)
     ordered = [request for request in requests if request.role is not Role.MAIN] + main
-    chosen = _Search(ordered, cost).run(0, spaces)
+    search = _Search(ordered, cost)
+    chosen = search.run(0, spaces)
+    if effort:
+        effort.tries += search.tries
     if chosen is None:
         return None
     return {
@@ -38,7 +51,7 @@ class _Search:
     def __init__(self, requests: Sequence[Request], cost: CardCost) -> None:
         self._requests = requests
         self._cost = cost
-        self._tries = 0
+        self.tries = 0
         self._dead_ends: set[tuple[int, tuple[Space, ...]]] = set()
 
     def run(self, step: int, spaces: Spaces) -> list[list[str]] | None:
@@ -61,8 +74,8 @@ class _Search:
             return [sorted(fitting, key=lambda uuid: uuid not in taken)[: request.cards], *later]
 
         for uuids in _distinct_choices(fitting, request.cards, spaces):
-            self._tries += 1
-            if self._tries > MAX_TRIES:
+            self.tries += 1
+            if self.tries > MAX_TRIES:
                 break
             left = {**spaces, **{uuid: spaces[uuid].after(request) for uuid in uuids}}
             if (later := self.run(step + 1, left)) is not None:

@@ -70,6 +70,7 @@ class Cluster:
         self.closure = np.zeros(0, np.int8)
         self.labels: Index[tuple[str, str]] = Index()
         self.ports: Index[HostPort] = Index()
+        self.resident_ports: Index[HostPort] = Index()
         self.anti_affinity: Index[AntiAffinity] = Index()
         self.owners: Index[str] = Index()
         # How many nodes have each set of cards, as (model, size), whether open or not.
@@ -136,6 +137,8 @@ class Cluster:
     def _index_booking(self, booking: Booking, at: int, change: int) -> None:
         for port in booking.ports:
             self.ports.count(port, at, change)
+            if booking.resident:
+                self.resident_ports.count(port, at, change)
         for term in booking.anti_affinity:
             self.anti_affinity.count(term, at, change)
         if booking.owner:

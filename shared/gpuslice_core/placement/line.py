@@ -11,12 +11,14 @@ from dataclasses import dataclass, field
 
 from gpuslice_core.model.entries import Rank, Waiting
 from gpuslice_core.model.record import encode
+from gpuslice_core.placement.place import Misfits
 
 
 @dataclass(slots=True, eq=False)
 class Group:
     key: bytes
     pods: list[Waiting] = field(default_factory=list)  # By rank.
+    misfits: Misfits = field(default_factory=set)
 
     @property
     def first(self) -> Waiting:
@@ -41,6 +43,9 @@ class Line:
 
     def __contains__(self, uid: str) -> bool:
         return uid in self._standing or uid in self._backing_off
+
+    def get(self, uid: str) -> Waiting | None:
+        return self._standing[uid][0] if uid in self._standing else self._backing_off.get(uid)
 
     def add(self, waiting: Waiting, now: float) -> None:
         self.remove(waiting.uid)

@@ -8,7 +8,8 @@ import numpy as np
 from gpuslice_core.model import names
 from gpuslice_core.model.pod import Needs
 from gpuslice_core.model.request import Request
-from gpuslice_core.placement.cluster import CLOSURES, Cluster
+from gpuslice_core.model.selectors import HostPort
+from gpuslice_core.placement.cluster import CLOSURES, Cluster, Index
 from gpuslice_core.placement.table import Mask, Table
 
 _SHORTAGES = {
@@ -35,7 +36,7 @@ def obstacles(cluster: Cluster, needs: Needs) -> Iterator[Obstacle]:
     """
     yield from _rules(cluster, needs)
     yield from _shortages(cluster.free, needs)
-    yield from _neighbours(cluster, needs)
+    yield from _neighbours(cluster, needs, cluster.ports)
 
 
 def candidates(cluster: Cluster, needs: Needs) -> Mask:
@@ -43,8 +44,16 @@ def candidates(cluster: Cluster, needs: Needs) -> Mask:
 
 
 def candidates_once_drained(cluster: Cluster, needs: Needs) -> Mask:
-    """The nodes that would be candidates if their pods, residents aside, were gone."""
-    return _clear_of(cluster, _rules(cluster, needs), _shortages(cluster.capacity, needs))
+    """The nodes that would be candidates if their pods, residents aside, were gone.
+
+    Anti-affinity counts as lasting: no earmark could keep the next such pod from arriving.
+    """
+    return _clear_of(
+        cluster,
+        _rules(cluster, needs),
+        _shortages(cluster.capacity, needs),
+        _neighbours(cluster, needs, cluster.resident_ports),
+    )
 
 
 def _clear_of(cluster: Cluster, *lists: Iterator[Obstacle]) -> Mask:
@@ -72,10 +81,10 @@ def _shortages(table: Table, needs: Needs) -> Iterator[Obstacle]:
         yield Obstacle(what, table.lacks(name, amount))
 
 
-def _neighbours(cluster: Cluster, needs: Needs) -> Iterator[Obstacle]:
+def _neighbours(cluster: Cluster, needs: Needs, ports: Index[HostPort]) -> Iterator[Obstacle]:
     for port in needs.ports:
         where = np.zeros_like(cluster.vacant)
-        for used, positions in cluster.ports.at.items():
+        for used, positions in ports.at.items():
             if used.collides(port):
                 where[list(positions)] = True
         yield Obstacle(f"with host port {port.port} in use", where)

@@ -5,15 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuslice_core.model.assignment import Assignment
 from gpuslice_core.model.booking import Booking, booking_for
 from gpuslice_core.model.entries import Rank, Waiting
 from gpuslice_core.model.pod import Needs, Pod
-from gpuslice_core.placement.cards import CardCost, choose_cards
+from gpuslice_core.placement.cards import Effort, choose_cards
 from gpuslice_core.placement.cluster import Cluster, Host
 from gpuslice_core.placement.obstacles import candidates
 from gpuslice_core.placement.policies import Policy
 from gpuslice_core.placement.room import Room, Space
+
+Misfits = set[tuple[Space, ...]]
+
+_TRIES_PER_BATCH = 5000
 
 
 class Placement(NamedTuple):
@@ -22,22 +25,36 @@ class Placement(NamedTuple):
     booking: Booking
 
 
-def place(cluster: Cluster, waiting: Waiting, policy: Policy) -> Placement | None:
-    """The best place for the pod, or None if there is none. Changes nothing."""
+class Unfinished(Exception):
+    """The search has had its share of the time. It will go on where it left off."""
+
+
+def place(
+    cluster: Cluster, waiting: Waiting, policy: Policy, misfits: Misfits, effort: Effort
+) -> Placement | None:
+    """The best place for the pod, or None if there is none. Books nothing.
+
+    Many nodes are alike, and a search that fails is the costly kind, so `misfits` remembers the
+    sets of cards that cannot hold these needs.
+    """
     pod = waiting.pod
-    misfits = set()  # Many nodes are alike, and a search that fails is the costly kind.
     for host in _best_first(cluster, pod, policy):
         if (room := room_for(host, pod.needs, waiting.rank)) is None:
             continue
-        likeness = tuple(sorted(usable_cards(host, room, pod.needs).values()))
+        spaces = usable_cards(host, room, pod.needs)
+        likeness = tuple(sorted(spaces.values()))
         if likeness in misfits:
             continue
-        assignment = assign(
-            host, room, pod.needs, lambda _, space, request: policy.card_cost(space, request)
+        assignment = choose_cards(
+            pod.needs.requests, spaces, lambda _, space, r: policy.card_cost(space, r), effort
         )
         if assignment is not None:
             return Placement(waiting.uid, host.name, booking_for(pod, assignment))
+        if len(misfits) > 2 * len(cluster.hosts):  # Most are out of date.
+            misfits.clear()
         misfits.add(likeness)
+        if effort.tries > _TRIES_PER_BATCH:
+            raise Unfinished
     return None
 
 
@@ -49,10 +66,6 @@ def room_for(host: Host, needs: Needs, rank: Rank) -> Room | None:
             return None
         room = room.without(earmark.booking)
     return room if room.covers(needs.resources) else None
-
-
-def assign(host: Host, room: Room, needs: Needs, cost: CardCost) -> Assignment | None:
-    return choose_cards(needs.requests, usable_cards(host, room, needs), cost)
 
 
 def usable_cards(host: Host, room: Room, needs: Needs) -> dict[str, Space]:

@@ -1,18 +1,21 @@
 """Deciding for the whole line: who goes where, and what the others are told."""
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gpuslice_core.model import names
 from gpuslice_core.model.entries import Earmark, NodeEntry, Rank, Waiting
 from gpuslice_core.model.selectors import Labels
 from gpuslice_core.model.text import quoted
+from gpuslice_core.placement.cards import Effort
 from gpuslice_core.placement.cluster import Cluster, Host
 from gpuslice_core.placement.explain import explain
 from gpuslice_core.placement.line import Group, Line
-from gpuslice_core.placement.place import Placement, place, room_for, usable_cards
+from gpuslice_core.placement.place import Placement, Unfinished, place, room_for, usable_cards
 from gpuslice_core.placement.policies import POLICIES
-from gpuslice_core.placement.starvation import StarvationGuard
+from gpuslice_core.placement.starvation import StarvationGuard, in_vain
+from gpuslice_core.placement.verdicts import objection
 
 BATCH = 128
 # Every changed reason is a write to the API server, and in a busy cluster the figures in them
@@ -38,7 +41,8 @@ class Planner:
         self._rules_changed = False
         self._reasons_outdated = False
         self._to_reword: deque[Group] = deque()
-        self._reword_at = 0.0
+        self._reword_at = self._review_at = 0.0
+        self._unfinished: list[Group] = []
 
     def set_pod(self, uid: str, waiting: Waiting | None, now: float) -> None:
         if waiting:
@@ -57,19 +61,17 @@ class Planner:
         self.cluster.put(name, entry)
         new = self.cluster.hosts.get(name)
         self._reasons_outdated = True
-        if not (old and new and old.node == new.node):
-            self._rules_changed = True
-            self._guard.node_changed(name)
-            return
-        left = [
-            booking for uid, booking in old.bookings.items() if new.bookings.get(uid) != booking
-        ]
-        if left or old.earmark != new.earmark:
+        before, after = old.bookings if old else {}, new.bookings if new else {}
+        reshaped = not (old and new and old.node == new.node)
+        left = [booking for uid, booking in before.items() if reshaped or after.get(uid) != booking]
+        if reshaped or left or (old and old.earmark) != (new and new.earmark):
             self._roomier.add(name)
-        if old.bookings.keys() - new.bookings.keys():
+        if reshaped or any(booking.anti_affinity or booking.resident for booking in left):
+            self._guard.node_changed(name)
+        if new and before.keys() - after.keys():
             self._guard.pod_departed(name)
-        # An anti-affinity reaches other nodes than its own, and a resident bounds what can fit.
-        self._rules_changed |= any(booking.anti_affinity or booking.resident for booking in left)
+        # An anti-affinity reaches other nodes than its own.
+        self._rules_changed |= any(booking.anti_affinity for booking in left)
 
     def retract(self, placement: Placement) -> None:
         """Undo a placement that the ledger refused. The caller reloads its node and its pod."""
@@ -79,7 +81,8 @@ class Planner:
         self._roomier.add(host.name)
 
     def has_work(self) -> bool:
-        return bool(self._roomier or self._rules_changed or self.line.next_group())
+        changed = self._roomier or self._rules_changed
+        return bool(changed or self._unfinished or self.line.next_group())
 
     def decide(self, now: float) -> Plan:
         """Plan one batch. The placements are booked in the copy, as if already reserved."""
@@ -87,11 +90,17 @@ class Planner:
         self.line.end_backoffs(now)
         self._wake_blocked()
         hindmost: dict[str, Rank] = {}
-        for _ in range(BATCH):
-            if (group := self.line.next_group()) is None:
-                break
+        effort = Effort()
+        # Only placements fill a batch, or pods that fail again and again could use up every one.
+        while len(plan.placements) < BATCH and (group := self.line.next_group()):
             waiting = group.first
-            if placement := self._place(waiting):
+            try:
+                placement = self._place(group, effort)
+            except Unfinished:
+                self.line.block(group)
+                self._unfinished.append(group)
+                continue
+            if placement:
                 plan.placements.append(placement)
                 hindmost[placement.node] = waiting.rank
             else:
@@ -104,14 +113,27 @@ class Planner:
         plan.earmarks |= self._guard.earmarks(
             (waiting for waiting in blocked if not self._problem(waiting)), hindmost, now
         )
-        plan.earmarks |= {n: None for n, e in self.cluster.earmarked.items() if e.until <= now}
+        plan.earmarks |= dict.fromkeys(self._spent_earmarks(now))
         return plan
 
-    def _place(self, waiting: Waiting) -> Placement | None:
+    def _spent_earmarks(self, now: float) -> Iterator[str]:
+        if now < self._review_at:
+            return
+        self._review_at = now + 1
+        for name, earmark in self.cluster.earmarked.items():
+            waiting, host = self.line.get(earmark.uid), self.cluster.hosts[name]
+            if earmark.until <= now or (
+                waiting
+                and (self._problem(waiting) or in_vain(self.cluster, host, earmark, waiting))
+            ):
+                yield name
+
+    def _place(self, group: Group, effort: Effort) -> Placement | None:
+        waiting = group.first
         if self._problem(waiting):
             return None
         policy = POLICIES[waiting.pod.needs.policy or self._default_policy]
-        if placement := place(self.cluster, waiting, policy):
+        if placement := place(self.cluster, waiting, policy, group.misfits, effort):
             self.cluster.book(self.cluster.hosts[placement.node], waiting.uid, placement.booking)
             self.line.remove(waiting.uid)
             self._guard.forget_pod(waiting.uid)
@@ -124,6 +146,9 @@ class Planner:
         everyone = self._rules_changed or len(hosts) > _FEW_NODES
         if self._rules_changed:
             self._guard.hope_again()
+        while self._unfinished:
+            if (group := self._unfinished.pop()).pods:
+                self.line.wake(group)
         self._roomier, self._rules_changed = set(), False
         if everyone or hosts:
             for group in list(self.line.blocked.values()):
@@ -141,7 +166,7 @@ class Planner:
         told = len(plan.reasons)
         for _ in range(min(BATCH, len(self._to_reword))):
             group = self._to_reword.popleft()
-            if self.line.blocked.get(group.key) is group:
+            if self.line.blocked.get(group.key) is group and group not in self._unfinished:
                 self._tell(group.pods, group, plan)
         self._reword_at = now + max(1, (len(plan.reasons) - told) / _REWORDINGS_PER_SECOND)
 
@@ -162,7 +187,8 @@ class Planner:
 
 def _might_hold(host: Host, waiting: Waiting) -> bool:
     needs = waiting.pod.needs
-    if (room := room_for(host, needs, waiting.rank)) is None:
+    room = room_for(host, needs, waiting.rank)
+    if room is None or needs.problem or objection(needs.rules, host.name, host.node):
         return False
     spaces = usable_cards(host, room, needs).values()
     return all(sum(space.holds(r) for space in spaces) >= r.cards for r in needs.requests)

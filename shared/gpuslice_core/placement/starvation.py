@@ -16,9 +16,10 @@ from dataclasses import dataclass
 
 from gpuslice_core.model.booking import booking_for
 from gpuslice_core.model.entries import Earmark, Rank, Waiting
+from gpuslice_core.placement.cards import choose_cards
 from gpuslice_core.placement.cluster import Cluster, Host
 from gpuslice_core.placement.obstacles import candidates_once_drained
-from gpuslice_core.placement.place import assign
+from gpuslice_core.placement.place import usable_cards
 
 OVERTAKES = 3
 SHORTEST_EARMARK = 30
@@ -30,13 +31,13 @@ _NODES_TRIED = 32
 class _Patience:
     since: int
     overtaken: int = 0
-    hopeless: bool = False  # No node could hold it, however many pods left.
+    hopeless_at: int = -1  # The guard's `_era` when no node could hold it, however many pods left.
 
 
 class StarvationGuard:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._departures = 0
+        self._departures = self._era = 0
         self._last_departure: dict[str, int] = {}  # By node, as a count of `_departures`.
         self._pods: dict[str, _Patience] = {}
 
@@ -51,12 +52,12 @@ class StarvationGuard:
         self._last_departure[node] = self._departures
 
     def node_changed(self, node: str) -> None:
+        self.hope_again()
         if node not in self._cluster.hosts:
             self._last_departure.pop(node, None)
 
     def hope_again(self) -> None:
-        for patience in self._pods.values():
-            patience.hopeless = False
+        self._era += 1
 
     def earmarks(
         self, blocked: Iterable[Waiting], placed: Mapping[str, Rank], now: float
@@ -68,7 +69,9 @@ class StarvationGuard:
         cluster = self._cluster
         allowed = min(max(1, len(cluster.hosts) // 10), _WATCHED) - len(cluster.earmarked)
         served = {earmark.uid for earmark in cluster.earmarked.values()}
-        hopeful = (w for w in blocked if w.uid not in served and not self._pods[w.uid].hopeless)
+        hopeful = (
+            w for w in blocked if w.uid not in served and self._pods[w.uid].hopeless_at != self._era
+        )
         new: dict[str, Earmark] = {}
         for waiting in heapq.nsmallest(_WATCHED, hopeful, key=lambda pod: pod.rank):
             if len(new) >= allowed:
@@ -90,12 +93,22 @@ class StarvationGuard:
         if not overtakers:
             return []
         possible = candidates_once_drained(self._cluster, waiting.pod.needs)
-        patience.hopeless = not possible.any()
+        if not possible.any():
+            patience.hopeless_at = self._era
         patience.overtaken += int(possible[overtakers].sum())
         if patience.overtaken < OVERTAKES:
             return []
         latest = sorted(self._last_departure, key=self._last_departure.__getitem__, reverse=True)
         return [host for node in latest if possible[(host := hosts[node]).at] and not host.earmark]
+
+
+def in_vain(cluster: Cluster, host: Host, earmark: Earmark, waiting: Waiting) -> bool:
+    """Whether the node or the pod has changed so that the place would not do even once free."""
+    needs = waiting.pod.needs
+    return not (
+        candidates_once_drained(cluster, needs)[host.at]
+        and earmark.booking.cards.keys() <= usable_cards(host, host.capacity, needs).keys()
+    )
 
 
 def _soonest(hosts: list[Host], waiting: Waiting, now: float) -> tuple[str, Earmark] | None:
@@ -113,7 +126,8 @@ def _drain(
         return max((now - b.created for b in tenants if uuid in b.cards), default=-math.inf)
 
     pod = waiting.pod
-    assignment = assign(host, host.capacity, pod.needs, lambda uuid, *_: (eldest(uuid),))
+    spaces = usable_cards(host, host.capacity, pod.needs)
+    assignment = choose_cards(pod.needs.requests, spaces, lambda uuid, *_: (eldest(uuid),))
     if assignment is None:
         return None
     booking = booking_for(pod, assignment)

@@ -17,6 +17,17 @@ _KEPT = 256
 _SOFT_TAINT = 2**20  # One unwelcome taint outweighs all of a pod's preferences.
 
 
+def objection(rules: NodeRules, name: str, node: Node) -> str:
+    """Completes "3 nodes ...". Empty if the rules allow the node."""
+    if not selects(rules.selector, node.labels):
+        return "not matching the node selector"
+    if rules.required is not None and not any(t.matches(name, node.labels) for t in rules.required):
+        return "not matching the node affinity"
+    if hard := [t for t in rules.untolerated(node.taints) if t.effect != "PreferNoSchedule"]:
+        return "cordoned" if CORDON in hard else f"with the untolerated taint {hard[0].key}"
+    return ""
+
+
 class Verdicts:
     def __init__(self, nodes: int) -> None:
         self.distaste = np.zeros(nodes, np.int64)  # Among nodes that fit, the least is preferred.
@@ -30,21 +41,10 @@ class Verdicts:
                 yield obstacle, self._code == code
 
     def judge(self, at: int, rules: NodeRules, name: str, node: Node) -> None:
-        taints = rules.untolerated(node.taints)
-        hard = [taint for taint in taints if taint.effect != "PreferNoSchedule"]
-        if not selects(rules.selector, node.labels):
-            obstacle = "not matching the node selector"
-        elif rules.required is not None and not any(
-            term.matches(name, node.labels) for term in rules.required
-        ):
-            obstacle = "not matching the node affinity"
-        elif hard:
-            obstacle = "cordoned" if CORDON in hard else f"with the untolerated taint {hard[0].key}"
-        else:
-            obstacle = ""
+        obstacle = objection(rules, name, node)
         self._code[at] = self._codes.setdefault(obstacle, len(self._codes))
         liking = sum(p.weight for p in rules.preferred if p.preference.matches(name, node.labels))
-        self.distaste[at] = len(taints) * _SOFT_TAINT - liking
+        self.distaste[at] = len(rules.untolerated(node.taints)) * _SOFT_TAINT - liking
 
 
 class VerdictCache:

@@ -40,6 +40,9 @@ end
 local apply = {}
 
 function apply.node(name, record, out_of_service)
+  if redis.call('EXISTS', NODE .. name) < redis.call('SISMEMBER', NODES, name) then
+    distrust() -- Somebody deleted the hash, and its bookings with it.
+  end
   redis.call('ZREM', VANISHED, name)
   if redis.call('HGET', NODE .. name, 'node') ~= record then
     redis.call('HSET', NODE .. name, 'node', record)
@@ -94,7 +97,7 @@ function apply.unbound(uid, record, resource_version, told)
     redis.call('HSET', key, 'arrival', redis.call('HINCRBY', META, 'arrivals', 1))
   end
   if before ~= record then
-    announce(EVENTS, 'pod', uid, {state = 'waiting'})
+    revise(uid)
   end
 end
 

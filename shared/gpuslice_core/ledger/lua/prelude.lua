@@ -51,6 +51,10 @@ local function trust()
   return epoch
 end
 
+local function distrust()
+  redis.pcall('HDEL', META, 'epoch')
+end
+
 local function require_trust()
   local epoch, why_not = trust()
   return epoch or refuse(why_not)
@@ -120,6 +124,12 @@ end
 local function is_waiting(uid)
   local pod, node = fields(POD .. uid, 'pod', 'node')
   return pod and not node
+end
+
+-- Call after changing what an allocator must know about a waiting pod.
+local function revise(uid)
+  redis.call('HSET', POD .. uid, 'revision', fresh_id())
+  announce(EVENTS, 'pod', uid, {state = 'waiting'})
 end
 
 local function set_reason(uid, reason)

@@ -13,5 +13,5 @@ local backoff_ms = math.min(1000 * 2 ^ (attempts - 1), args.max_backoff_ms)
 redis.call('HDEL', POD .. uid, 'node')
 redis.call('HSET', POD .. uid, 'notBefore', now_ms() + backoff_ms)
 set_reason(uid, args.reason)
-announce(EVENTS, 'pod', uid, {state = 'waiting'})
+revise(uid)
 return 1

@@ -1,4 +1,4 @@
--- For an allocator to check its copy: every node with its version, and every waiting pod.
+-- For an allocator to check its copy: each node's version, and each waiting pod's revision.
 
 local epoch, versions, waiting = require_trust(), {}, {}
 for _, node in ipairs(redis.call('SMEMBERS', NODES)) do
@@ -8,6 +8,7 @@ end
 for _, uid in ipairs(redis.call('SMEMBERS', UNBOUND)) do
   if redis.call('HEXISTS', POD .. uid, 'node') == 0 then
     waiting[#waiting + 1] = uid
+    waiting[#waiting + 1] = redis.call('HGET', POD .. uid, 'revision') or ''
   end
 end
 return {epoch, versions, waiting}
