@@ -57,6 +57,17 @@ async def gpuslice(*arguments, **settings):
     return await execute(sys.executable, "-m", "gpuslice", *arguments, **settings)
 
 
+async def doctor(*flags):
+    """Its exit status, and all that it says at each level."""
+    status, out, _ = await gpuslice("doctor", "--output=json", *flags, check=False)
+    report, said = json.loads(out), {"ok": "", "warning": "", "error": ""}
+    assert report["ok"] == (status == 0)
+    for finding in report["findings"]:
+        assert finding["fix"] or finding["level"] == "ok"
+        said[finding["level"]] += "{check}: {message} {fix}\n".format(**finding)
+    return status, said
+
+
 def collection(manifest):
     kind, version = manifest["kind"], manifest["apiVersion"]
     endings = (kind.removesuffix(e).lower() + p for e, p in PLURALS.items() if kind.endswith(e))

@@ -18,7 +18,7 @@ async def test_a_task_is_restarted_after_an_outage_inside_its_task_group():
         async with asyncio.TaskGroup() as group:
             group.create_task(fail())
 
-    service = asyncio.create_task(serve(("127.0.0.1", free_port()), {"task": task}))
+    service = asyncio.create_task(serve(("127.0.0.1", free_port()), {"task": task}, describe=None))
     await eventually(lambda: len(runs) >= 3)
     service.cancel()
     await asyncio.wait([service])

@@ -121,13 +121,17 @@ def up(folder: Path | None, **flags: Any) -> None:
 
 
 def _greet(cluster: "LocalCluster", kubeconfig: Path, nodes: int) -> None:
+    running = [cluster.processes[name] for name in _all_services() if name in cluster.processes]
+    probes = " ".join(f"127.0.0.1:{process.port}" for process in running)
     click.echo(
         f"\nThe cluster is ready. Simulated nodes: {nodes}. In another terminal:\n\n"
         f"  export KUBECONFIG={shlex.quote(str(kubeconfig))}\n"
         f"  export GPUSLICE_REDIS_URL={cluster.redis_url}\n"
+        f"  export GPUSLICE_PROBE={shlex.quote(probes)}\n"
         f'  export PATH={shlex.quote(str(cluster.binaries))}:"$PATH"\n\n'
         "  kubectl get nodes\n"
         "  gpuslice status\n"
+        "  gpuslice doctor\n"
         f"  redis-cli -p {cluster.redis_port} SMEMBERS gpuslice:nodes\n\n"
         "Pods need `schedulerName: gpuslice`. "
         f"Logs are in {cluster.logs}. Ctrl-C stops everything."

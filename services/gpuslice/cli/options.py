@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
+from gpuslice_core.model.text import NAME_RULE, is_name
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
@@ -32,8 +34,17 @@ class HostPort(click.ParamType[tuple[str, int]]):
     def convert(self, value: Any, param: Any, ctx: Any) -> tuple[str, int]:
         host, colon, port = str(value).rpartition(":")
         if not (colon and port.isdecimal() and len(port) < 6 and 0 < int(port) < 65536):
-            self.fail(f"{value!r} is not HOST:PORT, such as 127.0.0.1:9801 or 0.0.0.0:9801.")
+            self.fail(f"{value!r} is not HOST:PORT, such as 127.0.0.1:9801 or *:9801.")
         return host.strip("[]") or "127.0.0.1", int(port)
+
+
+class Name(click.ParamType[str]):
+    name = "name"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> str:
+        if not is_name(value):
+            self.fail(f"{value!r} is not a name. {NAME_RULE}")
+        return str(value)
 
 
 class Number(click.FloatRange):
@@ -58,13 +69,19 @@ def output() -> Callable[[Command], Command]:
     return option("--output", "-o", type=choice("text", "json"), default="text", help="The format.")
 
 
-def redis() -> Callable[[Command], Command]:
+def namespace(meaning: str) -> Callable[[Command], Command]:
+    return option("--namespace", type=Name(), default="gpuslice", help=meaning)
+
+
+def redis(
+    default: str | None = "redis://127.0.0.1:6379/0", more: str = ""
+) -> Callable[[Command], Command]:
     return together(
         option(
             "--redis-url",
             metavar="URL",
-            default="redis://127.0.0.1:6379/0",
-            help="redis://, rediss:// (TLS) or unix://.",
+            default=default,
+            help="redis://, rediss:// (TLS) or unix://." + more,
         ),
         option("--redis-password", metavar="TEXT", help="Best given through the environment."),
         option(

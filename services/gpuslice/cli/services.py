@@ -49,13 +49,20 @@ class Connections(AsyncExitStack):
 def serve(flags: Mapping[str, Any], tasks: Callable[[Connections], Mapping[str, "Task"]]) -> None:
     from gpuslice_core.runtime import logs, service
 
-    async def main() -> None:
-        async with Connections(flags) as connections:
-            await service.serve(flags["listen"], tasks(connections))
+    name, to = str(click.get_current_context().info_name), Connections(flags)
 
-    logs.configure(
-        str(click.get_current_context().info_name), flags["log_level"], flags["log_format"]
-    )
+    async def describe() -> dict[str, object]:
+        if "redis_url" not in flags:
+            return {"service": name}
+        from gpuslice_core.ledger import facts
+
+        return {"service": name, "redis": await facts.gather(to.store)}
+
+    async def main() -> None:
+        async with to:
+            await service.serve(flags["listen"], tasks(to), describe)
+
+    logs.configure(name, flags["log_level"], flags["log_format"])
     run(main(), endless=True)
 
 
@@ -65,7 +72,7 @@ def service_options(port: int) -> Callable[[Command], Command]:
             "--listen",
             type=HostPort(),
             default=f"127.0.0.1:{port}",
-            help="Where /healthz, /readyz and /metrics are served.",
+            help="For /healthz, /readyz and /metrics. The host * means every address.",
         ),
         option(
             "--log-level",
@@ -176,4 +183,24 @@ def gc(**flags: Any) -> None:
     serve(flags, lambda to: tasks(to.store, to.api, settings()))
 
 
-COMMANDS = (watcher, allocator, binder, gc)
+@click.command("ensure-password")
+@options.namespace("The Secret's namespace.")
+@option("--secret", type=options.Name(), default="redis", help="The Secret, which must exist.")
+@options.kubeconfig("the service account")
+def ensure_password(**flags: Any) -> None:
+    """Give a Secret a random password unless it has one. k8s/ runs this before Redis."""
+    import structlog
+
+    from gpuslice_core.kube import passwords
+    from gpuslice_core.runtime import logs, service
+
+    async def ensure() -> None:
+        async with Connections(flags) as to:
+            made = await passwords.ensure(to.api, flags["namespace"], flags["secret"])
+        structlog.get_logger().info("password made" if made else "password kept")
+
+    logs.configure("ensure-password", "info", "json")
+    run(service.until_done(ensure))
+
+
+COMMANDS = (watcher, allocator, binder, gc, ensure_password)

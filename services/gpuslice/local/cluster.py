@@ -12,6 +12,7 @@ from typing import Self
 import aiohttp
 
 from gpuslice.local import commands
+from gpuslice.local.manifests import DEFAULT_ACCOUNT
 from gpuslice.local.pki import Pki
 from gpuslice.local.process import Process, free_port
 from gpuslice_core.errors import InputError, Outage
@@ -142,9 +143,7 @@ class LocalCluster:
         flags = commands.controller_manager(self.pki, self.kubeconfig, self.data)
         flags.append(f"--controllers={self._controllers}")
         controllers = self.run("kube-controller-manager", "kube-controller-manager", flags)
-        # No pod can be created until the controllers have made this account.
-        account = "/api/v1/namespaces/default/serviceaccounts/default"
-        await controllers.wait_until(lambda: self.api_answers(account))
+        await controllers.wait_until(lambda: self.api_answers(DEFAULT_ACCOUNT))
 
     async def _storage_and_api_answer(self) -> None:
         for name in ("etcd", "redis"):

@@ -11,7 +11,7 @@ from typing import Generic
 import structlog
 
 from gpuslice.local import lifecycle
-from gpuslice.local.manifests import SIMULATED, Manifest
+from gpuslice.local.manifests import DEFAULT_ACCOUNT, SIMULATED, Manifest
 from gpuslice.local.nodes import create_all
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube import listing, nodes, pods
@@ -115,6 +115,10 @@ class Kubelet:
     async def _beat(self, pulse: Pulse) -> None:
         await create_all(self._api, listing.NODES.path, self._to_create)
         self._to_create = []
+        try:
+            await self._api.send("GET", DEFAULT_ACCOUNT)
+        except NotFound:
+            raise Outage("The controller manager has yet to make the default account.") from None
         while True:
             pulse.ok()
             await asyncio.sleep(_HEARTBEAT_SECONDS)

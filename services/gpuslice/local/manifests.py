@@ -1,6 +1,5 @@
 """The Node object of a simulated node."""
 
-import re
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,19 +7,15 @@ from typing import Any
 from gpuslice_core.errors import InputError
 from gpuslice_core.model import names
 from gpuslice_core.model.inventory import MAX_CARDS, Card, read_inventory, write_inventory
-from gpuslice_core.model.text import quoted
+from gpuslice_core.model.text import NAME_RULE, is_name, quoted
 
 Manifest = dict[str, Any]
 
 SIMULATED = "gpuslice.io/simulated"  # A node label.
+# No pod can be created until the controller manager has made this.
+DEFAULT_ACCOUNT = "/api/v1/namespaces/default/serviceaccounts/default"
 MAX_NODES = 10_000
 _SLOTS_PER_CARD = 100
-_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
-NAME_RULE = "A name has up to 253 lower-case letters, digits, '-' and '.'."
-
-
-def is_name(text: str) -> bool:
-    return len(text) <= 253 and _NAME.fullmatch(text) is not None
 
 
 def cards_of(node: str, count: int, model: str, memory_mib: int, first: int = 0) -> list[Card]:

@@ -9,6 +9,7 @@ from gpuslice.local.table import Row
 from gpuslice_core.errors import InputError
 from gpuslice_core.model import names
 from gpuslice_core.model.inventory import MAX_CARDS
+from gpuslice_core.model.text import NAME_RULE, is_name
 
 MAX_PODS = 200_000
 
@@ -34,8 +35,8 @@ def _read(
     found: dict[str, Manifest] = {}
     for row in table.rows(path, columns):
         name = row.text(columns[0])
-        if not manifests.is_name(name):
-            raise row.error(columns[0], manifests.NAME_RULE)
+        if not is_name(name):
+            raise row.error(columns[0], NAME_RULE)
         if name in found:
             raise row.error(columns[0], "An earlier row has the same name.")
         if len(found) == limit:

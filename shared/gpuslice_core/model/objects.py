@@ -66,6 +66,8 @@ class Resources(Record, frozen=True):
 
 
 class Port(Record, frozen=True):
+    name: str = ""
+    container_port: int = 0
     host_port: int = 0
     host_ip: str = field(name="hostIP", default="")
     protocol: str = "TCP"

@@ -1,5 +1,14 @@
 """Small helpers for text that users wrote or will read."""
 
+import re
+
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+NAME_RULE = "A name has up to 253 lower-case letters, digits, '-' and '.'."
+
+
+def is_name(text: str) -> bool:
+    return len(text) <= 253 and _NAME.fullmatch(text) is not None
+
 
 def quoted(text: str, limit: int = 60) -> str:
     """Quote a user's text for a message: short, and with no control characters."""

@@ -5,14 +5,18 @@ reporting anything at all: a restart cures a task that hangs, but never a missin
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 import structlog
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
 
+from gpuslice_core.model.record import encode
+
 log = structlog.get_logger()
 READY = Gauge("gpuslice_ready", "1 while this task of the service can do its work.", ["task"])
+
+Describe = Callable[[], Awaitable[Mapping[str, object]]]  # What else doctor is told.
 
 _STALLED_AFTER = 300
 
@@ -48,22 +52,27 @@ class Pulse:
             log.warning("unready", task=self.task, cause=problem)
 
 
-def application(pulses: Iterable[Pulse]) -> web.Application:
+def application(pulses: Iterable[Pulse], describe: Describe) -> web.Application:
+    def problems() -> list[str]:
+        return list(dict.fromkeys(pulse.problem for pulse in pulses if pulse.problem))
+
     def verdict(problems: list[str]) -> web.Response:
-        text = "\n".join(dict.fromkeys(problems)) or "ok"
+        text = "\n".join(problems) or "ok"
         return web.Response(text=text + "\n", status=503 if problems else 200)
 
     async def healthz(_: web.Request) -> web.Response:
         return verdict([f"The task {pulse.task} has stalled." for pulse in pulses if pulse.stalled])
 
     async def readyz(_: web.Request) -> web.Response:
-        return verdict([pulse.problem for pulse in pulses if pulse.problem])
+        return verdict(problems())
+
+    async def statusz(_: web.Request) -> web.Response:
+        body = encode({**await describe(), "problems": problems()})
+        return web.Response(body=body, content_type="application/json")
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     app = web.Application()
-    app.add_routes(
-        [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
-    )
+    app.add_routes(web.get(f"/{f.__name__}", f) for f in (healthz, readyz, statusz, metrics))
     return app

@@ -22,14 +22,16 @@ Address = tuple[str, int]
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.5
 
 
-async def serve(listen: Address, tasks: Mapping[str, Task]) -> None:
+async def serve(listen: Address, tasks: Mapping[str, Task], describe: health.Describe) -> None:
     """Run the tasks until cancelled. An outage restarts one task; anything else ends them all."""
     pulses = {name: Pulse(name) for name in tasks}
-    runner = web.AppRunner(health.application(pulses.values()), access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(
+        health.application(pulses.values(), describe), access_log=None, shutdown_timeout=1
+    )
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, *listen).start()
+            await web.TCPSite(runner, None if listen[0] == "*" else listen[0], listen[1]).start()
         except OSError as error:
             raise InputError(f"Cannot use --listen {listen[0]}:{listen[1]}: {error}") from None
         log.info("started", listen=f"{listen[0]}:{listen[1]}")
@@ -51,6 +53,17 @@ def probe(check: Callable[[], Awaitable[None]], every: float) -> Task:
             await asyncio.sleep(every)
 
     return task
+
+
+async def until_done(step: Callable[[], Awaitable[None]]) -> None:
+    """Outlast outages, saying what they are, until `step` has succeeded once."""
+    pulse = Pulse("once")
+    while True:
+        try:
+            return await step()
+        except Outage as outage:
+            pulse.unready(str(outage))
+        await asyncio.sleep(_LONGEST_PAUSE)
 
 
 async def until_signalled(main: Coroutine[Any, Any, None]) -> bool:

@@ -1,0 +1,45 @@
+# The four services and Redis, against the cluster in KUBECONFIG (one file, with its credentials
+# inside). Never point it at a cluster that runs gpuslice already: two ledgers overbook.
+#
+#   KUBECONFIG=~/.kube/config docker compose -f compose.yaml -f compose/existing-cluster.yaml up
+
+x-service: &service
+  # The host's network reaches a cluster on loopback too, as kind's and k3s's are.
+  network_mode: host
+  ports: !reset []
+  # A kubeconfig is readable by its owner alone, and Compose cannot know who that is.
+  user: "0"
+  cap_add: [DAC_OVERRIDE]
+  volumes: !override
+    - type: bind
+      source: ${KUBECONFIG:?set it to the kubeconfig of the cluster}
+      target: /credentials/kubeconfig
+      read_only: true
+      bind: {create_host_path: false}
+    - ./services:/src/services:ro,z
+    - ./shared:/src/shared:ro,z
+  depends_on: !override
+    redis: {condition: service_healthy}
+
+x-redis: &redis
+  GPUSLICE_REDIS_URL: redis://127.0.0.1:${REDIS_HOST_PORT:-6379}/0
+
+services:
+  watcher:
+    <<: *service
+    environment: {<<: *redis, GPUSLICE_LISTEN: "127.0.0.1:9801"}
+  allocator:
+    <<: *service
+    environment: {<<: *redis, GPUSLICE_LISTEN: "127.0.0.1:9802"}
+  binder:
+    <<: *service
+    environment: {<<: *redis, GPUSLICE_LISTEN: "127.0.0.1:9803"}
+  gc:
+    <<: *service
+    environment: {<<: *redis, GPUSLICE_LISTEN: "127.0.0.1:9804"}
+
+  simulated-nodes: !reset null
+  credentials: !reset null
+  etcd: !reset null
+  kube-apiserver: !reset null
+  kube-controller-manager: !reset null

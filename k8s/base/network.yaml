@@ -1,0 +1,50 @@
+# Into the namespace's pods, only health and metrics are open.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: metrics-only
+  namespace: gpuslice
+spec:
+  podSelector: {}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 9800}]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: redis
+  namespace: gpuslice
+  labels: {app.kubernetes.io/component: redis}
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/component: redis}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 6379}]
+      from:
+        - podSelector:
+            matchExpressions:
+              - {key: app.kubernetes.io/component, operator: In, values: [watcher, allocator, binder, gc]}
+---
+# The others' egress stays open: the API server's address and port differ from cluster to cluster.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: allocator-to-redis
+  namespace: gpuslice
+  labels: {app.kubernetes.io/component: redis}
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/component: allocator}
+  policyTypes: [Egress]
+  egress:
+    - ports: [{port: 6379}]
+      to:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/component: redis}
+    - ports: # DNS. OpenShift serves it on 5353.
+        - {port: 53, protocol: UDP}
+        - {port: 53, protocol: TCP}
+        - {port: 5353, protocol: UDP}
+        - {port: 5353, protocol: TCP}

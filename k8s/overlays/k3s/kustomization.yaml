@@ -1,0 +1,9 @@
+# For k3s on one or a few small machines, where a second replica would only take memory.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../../base]
+
+replicas:
+  - {name: watcher, count: 1}
+  - {name: allocator, count: 1}
+  - {name: binder, count: 1}

@@ -1,0 +1,55 @@
+"""`gpuslice doctor`."""
+
+from typing import Any
+
+import click
+
+from gpuslice.cli import options
+from gpuslice.cli.options import HostPort, option
+from gpuslice.cli.running import run
+from gpuslice.cli.services import Connections
+
+_STYLES = {"ok": "green", "warning": "yellow", "error": "red"}
+
+
+@click.command()
+@options.kubeconfig("~/.kube/config")
+@options.namespace("Where gpuslice is installed.")
+@option(
+    "--probe",
+    type=HostPort(),
+    multiple=True,
+    help="The --listen address of a service outside the cluster; repeatable.",
+)
+@options.redis(default=None, more=" Default: ask a service what it sees.")
+@option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
+@options.output()
+def doctor(**flags: Any) -> None:
+    """Check a cluster, before or after installation, and say how to mend what is wrong.
+
+    It changes nothing, and exits with 1 if it finds an error.
+    """
+    import msgspec
+
+    from gpuslice.cli.render import plain
+    from gpuslice.doctor.examine import examine
+
+    async def main() -> None:
+        kubeconfig = options.users_kubeconfig(flags["kubeconfig"])
+        async with Connections(flags | {"kubeconfig": kubeconfig}) as to:
+            redis = to.store if flags["redis_url"] else None
+            findings.extend(await examine(to.api, redis, flags["namespace"], flags["probe"]))
+
+    findings: list[Any] = []
+    run(main())
+    failing = ("warning", "error") if flags["strict"] else ("error",)
+    passed = not any(finding.level in failing for finding in findings)
+    if flags["output"] == "json":
+        click.echo(msgspec.json.format(msgspec.json.encode({"ok": passed, "findings": findings})))
+    else:
+        for finding in findings:
+            level = click.style(f"{finding.level:<8}", fg=_STYLES[finding.level])
+            click.echo(f"{level}{finding.check:<14}{plain(finding.message)}")
+            if finding.fix:
+                click.echo(f"{'':<22}{plain(finding.fix)}")
+    raise click.exceptions.Exit(not passed)

@@ -1,0 +1,1 @@
+"""`gpuslice doctor`: what is wrong with a cluster or an installation, and how to mend it."""

@@ -1,0 +1,113 @@
+"""The cluster's version, what is installed in it, and with which rights."""
+
+import re
+from collections.abc import AsyncIterator
+
+from gpuslice.doctor.finding import Finding
+from gpuslice_core.kube import listing, rights
+from gpuslice_core.kube.api import Api
+from gpuslice_core.kube.errors import missing_right
+from gpuslice_core.kube.rights import Account, Right
+from gpuslice_core.model.objects import Condition, Object
+from gpuslice_core.model.record import Record
+
+OURS = "app.kubernetes.io/name=gpuslice"
+SERVICES = ("watcher", "allocator", "binder", "gc")
+
+_RBAC = "rbac.authorization.k8s.io"
+_TO_INSTALL = (
+    Right("create", "namespaces"),
+    Right("create", "deployments", "apps"),
+    Right("create", "clusterroles", _RBAC),
+    Right("create", "clusterrolebindings", _RBAC),
+    Right("create", "priorityclasses", "scheduling.k8s.io"),
+)
+
+
+class _Version(Record, frozen=True):
+    git_version: str
+
+
+class _PodSpec(Record, frozen=True):
+    service_account_name: str = "default"
+
+
+class _Template(Record, frozen=True):
+    spec: _PodSpec
+
+
+class _Spec(Record, frozen=True):
+    template: _Template
+
+
+class _Status(Record, frozen=True):
+    replicas: int = 0
+    conditions: tuple[Condition, ...] = ()
+
+
+class _Deployment(Object, frozen=True):
+    spec: _Spec
+    status: _Status = _Status()
+
+
+async def version(api: Api) -> Finding:
+    name = (await api.get("/version", _Version)).git_version
+    release = tuple(map(int, re.findall(r"\d+", name)[:2]))
+    if release < (1, 24):
+        return Finding("kubernetes", "error", f"{name} is too old.", "Upgrade to 1.30 or later.")
+    if release < (1, 30):
+        fix = "Install with: kubectl apply -k k8s/overlays/before-1.30"
+        return Finding("kubernetes", "warning", f"{name} is older than k8s/ assumes.", fix)
+    return Finding("kubernetes", "ok", name)
+
+
+async def installation(api: Api, namespace: str) -> AsyncIterator[Finding]:
+    kind = listing.Kind(f"/apis/apps/v1/namespaces/{namespace}/deployments", _Deployment)
+    found = {d.metadata.name: d async for d in listing.each(api, kind, labelSelector=OURS)}
+    if not found:
+        yield Finding(
+            "installation",
+            "warning",
+            f"gpuslice is not installed in the namespace {namespace}.",
+            "Run: kubectl apply -k k8s. For services outside the cluster, pass --probe.",
+        )
+        yield await _may_install(api)
+        return
+    for service in SERVICES:
+        if not (deployment := found.get(service)):
+            message = f"There is no Deployment {service}."
+            yield Finding("installation", "error", message, "Run: kubectl apply -k k8s")
+            continue
+        if not deployment.status.replicas:
+            refusals = [
+                c.message for c in deployment.status.conditions if c.type == "ReplicaFailure"
+            ]
+            yield Finding(
+                "installation",
+                "error",
+                " ".join([f"The Deployment {service} has no pods.", *refusals]),
+                f"See: kubectl -n {namespace} describe deployment {service}",
+            )
+        if service in rights.NEEDED:
+            account = Account(namespace, deployment.spec.template.spec.service_account_name)
+            for finding in await _rights_of(api, service, account):
+                yield finding
+
+
+async def _may_install(api: Api) -> Finding:
+    if lacking := await rights.missing(api, _TO_INSTALL):
+        message = f"You may not create {', '.join(right.resource for right in lacking)}."
+        return Finding("rights", "error", message, "Install as a cluster administrator.")
+    return Finding("rights", "ok", "You may install gpuslice.")
+
+
+async def _rights_of(api: Api, service: str, account: Account) -> list[Finding]:
+    return [
+        Finding(
+            "rights",
+            "error",
+            missing_right(f"The {service}'s account", right.verb, right.resource),
+            f"Apply k8s/ again, or run: kubectl edit clusterrole gpuslice-{service}",
+        )
+        for right in await rights.missing(api, rights.NEEDED[service], account)
+    ] or [Finding("rights", "ok", f"The {service}'s account has all that it needs.")]

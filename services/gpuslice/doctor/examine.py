@@ -1,0 +1,41 @@
+"""The checks, in order. One that cannot be made stops no other."""
+
+from collections.abc import AsyncIterator, Sequence
+
+from gpuslice.doctor import cluster, nodes, services, store
+from gpuslice.doctor.finding import Finding
+from gpuslice_core.bus.store import Store
+from gpuslice_core.errors import Outage
+from gpuslice_core.kube.api import Api
+from gpuslice_core.kube.errors import ApiError
+from gpuslice_core.ledger import facts
+from gpuslice_core.runtime.service import Address
+
+
+async def examine(
+    api: Api, redis: Store | None, namespace: str, probes: Sequence[Address]
+) -> list[Finding]:
+    findings: list[Finding] = []
+
+    async def run(name: str, check: AsyncIterator[Finding]) -> None:
+        try:
+            async for finding in check:
+                findings.append(finding)
+        except (Outage, ApiError) as error:
+            fix = "Run doctor with an administrator's kubeconfig."
+            findings.append(Finding(name, "warning", f"Not checked. {error}", fix))
+
+    asked = services.Services(api, namespace)
+    try:
+        findings.append(await cluster.version(api))
+    except (Outage, ApiError) as error:
+        fix = "Pass --kubeconfig or set KUBECONFIG, and see that `kubectl version` works."
+        findings.append(Finding("kubernetes", "error", str(error), fix))
+    else:
+        if not probes:
+            await run("installation", cluster.installation(api, namespace))
+            await run("services", asked.in_cluster())
+        await run("nodes", nodes.check(api))
+    await run("services", asked.at(probes))
+    findings += store.judge(await facts.gather(redis) if redis else asked.redis, asked.any_found)
+    return findings

@@ -1,0 +1,128 @@
+"""Whether the services are ready, in their own words where they can be asked."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+
+import aiohttp
+import msgspec
+
+from gpuslice.doctor.cluster import OURS
+from gpuslice.doctor.finding import Finding
+from gpuslice_core.errors import Outage
+from gpuslice_core.kube import listing
+from gpuslice_core.kube.api import Api
+from gpuslice_core.kube.errors import ApiError
+from gpuslice_core.ledger.facts import Facts
+from gpuslice_core.model.objects import Condition, Container, Object
+from gpuslice_core.model.record import Record
+from gpuslice_core.runtime.service import Address
+
+_IMAGE = "Build and push the image, and name it in k8s/base/kustomization.yaml."
+_FIXES = {
+    "ErrImagePull": _IMAGE,
+    "ImagePullBackOff": _IMAGE,
+    "InvalidImageName": _IMAGE,
+    "CreateContainerConfigError": "The Secret redis needs a key `password`. The pod redis-0 adds "
+    "it; for an outside Redis, create it yourself.",
+}
+
+
+class _Report(Record, frozen=True):
+    """A service's /statusz."""
+
+    service: str
+    problems: tuple[str, ...]
+    redis: Facts | None = None
+
+
+class _Waiting(Record, frozen=True):
+    reason: str = ""
+    message: str = ""
+
+
+class _State(Record, frozen=True):
+    waiting: _Waiting | None = None
+
+
+class _ContainerStatus(Record, frozen=True):
+    state: _State = _State()
+
+
+class _Status(Record, frozen=True):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+
+
+class _Spec(Record, frozen=True):
+    containers: tuple[Container, ...]
+
+
+class _Pod(Object, frozen=True):
+    spec: _Spec
+    status: _Status = _Status()
+
+
+class Services:
+    def __init__(self, api: Api, namespace: str) -> None:
+        self._api, self._namespace = api, namespace
+        self.any_found = False
+        self.redis: Facts | None = None  # As a service sees it.
+
+    async def in_cluster(self) -> AsyncIterator[Finding]:
+        kind = listing.Kind(f"/api/v1/namespaces/{self._namespace}/pods", _Pod)
+        pods = [
+            pod
+            async for pod in listing.each(self._api, kind, labelSelector=OURS)
+            if not pod.metadata.deletion_timestamp and pod.status.phase != "Failed"
+        ]
+        self.any_found |= bool(pods)
+        for finding in await asyncio.gather(*(self._of_pod(kind.path, pod) for pod in pods)):
+            yield finding
+
+    async def at(self, addresses: Sequence[Address]) -> AsyncIterator[Finding]:
+        for host, port in addresses:
+            self.any_found = True
+            where = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+            try:
+                async with aiohttp.request(
+                    "GET", f"http://{where}/statusz", timeout=aiohttp.ClientTimeout(total=8)
+                ) as reply:
+                    report = msgspec.json.decode(await reply.read(), type=_Report)
+            except (aiohttp.ClientError, OSError, msgspec.DecodeError):
+                fix = "Start it, or correct --probe."
+                yield Finding("services", "error", f"No service answers at {where}.", fix)
+            else:
+                yield self._of_report(f"{report.service} at {where}", report)
+
+    async def _of_pod(self, pods: str, pod: _Pod) -> Finding:
+        name, status = pod.metadata.name, pod.status
+        logs = f"See: kubectl -n {self._namespace} logs {name} --all-containers"
+        ports = [p.container_port for c in pod.spec.containers for p in c.ports if p.name == "http"]
+        if ports and status.phase == "Running":
+            try:
+                report = await self._api.get(f"{pods}/{name}:{ports[0]}/proxy/statusz", _Report)
+                return self._of_report(name, report)
+            except (Outage, ApiError):
+                pass  # Many API servers cannot reach pods. What the kubelet says will do.
+
+        conditions = {condition.type: condition for condition in status.conditions}
+        if "Ready" in conditions and conditions["Ready"].status == "True":
+            return Finding("services", "ok", f"{name} is ready.")
+        for container in status.init_container_statuses + status.container_statuses:
+            if (waiting := container.state.waiting) and waiting.reason != "PodInitializing":
+                message = f"{name} does not run: {waiting.reason}. {waiting.message}".strip()
+                return Finding("services", "error", message, _FIXES.get(waiting.reason, logs))
+        if (placed := conditions.get("PodScheduled")) is None or placed.status != "True":
+            message = f"{name} has no node. {placed.message if placed else ''}".strip()
+            fix = f"See: kubectl -n {self._namespace} describe pod {name}"
+            return Finding("services", "error", message, fix)
+        return Finding("services", "error", f"{name} is not ready.", logs)
+
+    def _of_report(self, name: str, report: _Report) -> Finding:
+        self.redis = self.redis or report.redis
+        if not report.problems:
+            return Finding("services", "ok", f"{name} is ready.")
+        message = " ".join([f"{name} is not ready.", *report.problems])
+        return Finding("services", "error", message, "Mend that cause. It needs no restart.")
