@@ -3,19 +3,21 @@ ARG BASE_IMAGE=python:3.11-slim
 
 FROM ${BASE_IMAGE} AS build
 WORKDIR /src
-# pip stays outside the environment that is shipped.
-RUN python3 -m venv --without-pip /opt/gpuslice && python3 -m venv /opt/pip
-ENV PIP_PYTHON=/opt/gpuslice/bin/python PIP_NO_CACHE_DIR=1 PIP_ONLY_BINARY=:all:
+# The tools stay outside the environment that is shipped.
+RUN python3 -m venv --without-pip /opt/gpuslice && python3 -m venv /opt/tools
+ENV PATH=/opt/tools/bin:$PATH PIP_CONSTRAINT=constraints.txt PIP_NO_CACHE_DIR=1 PIP_ONLY_BINARY=:all:
 
-# Dependencies first, so that editing the source does not install them again.
+# Dependencies first, so that a build after a source edit needs no network.
 COPY pyproject.toml constraints.txt ./
 RUN python3 -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' \
         < pyproject.toml > requirements.txt \
-    && /opt/pip/bin/pip install --constraint constraints.txt --requirement requirements.txt \
+    && pip install hatchling \
+    && pip --python /opt/gpuslice/bin/python install --requirement requirements.txt \
     && find /opt/gpuslice -depth -type d \( -name tests -o -name test \) -exec rm -r {} +
 
 COPY . .
-RUN /opt/pip/bin/pip install --no-deps .
+RUN hatchling build --target wheel \
+    && pip --python /opt/gpuslice/bin/python install --no-deps --no-index dist/*.whl
 
 FROM ${BASE_IMAGE}
 COPY --from=build /opt/gpuslice /opt/gpuslice

@@ -70,7 +70,7 @@ services:
 
   redis:
     image: redis:8.8-alpine
-    command: [redis-server, --save, ""]
+    command: [redis-server, --save, "", --protected-mode, "no"]
     restart: unless-stopped
     ports: ["127.0.0.1:${REDIS_HOST_PORT:-6379}:6379"]
     healthcheck:
