@@ -1,13 +1,18 @@
+import os
+from pathlib import Path
+
 import pytest
 
 from gpuslice.local import binaries
 from gpuslice.local.cluster import LocalCluster
+from tests.support.proxies import ApiProxy
 from tests.support.world import USUAL, World
 
 
 @pytest.fixture(scope="session")
 async def programs():
-    return await binaries.find()
+    own = os.environ.get("GPUSLICE_BIN_DIR")
+    return await binaries.find(Path(own) if own else None)
 
 
 @pytest.fixture(scope="session")
@@ -34,6 +39,13 @@ async def bare(shared_world):
     await shared_world.begin(())
     yield shared_world
     await shared_world.end()
+
+
+@pytest.fixture
+async def proxy(shared_world):
+    """A way to the API server on which a test can hold, fail or answer single requests."""
+    async with ApiProxy(shared_world.cluster) as proxy:
+        yield proxy
 
 
 @pytest.fixture

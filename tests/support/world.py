@@ -224,9 +224,9 @@ class World:
 
         await eventually(check)
 
-    async def reserved(self, pod):
+    async def reserved(self, pod, timeout=30):
         return await eventually(
-            lambda: self.redis.zscore("gpuslice:reservations", pod["metadata"]["uid"])
+            lambda: self.redis.zscore("gpuslice:reservations", pod["metadata"]["uid"]), timeout
         )
 
     async def bookings(self, node):
@@ -251,6 +251,10 @@ class World:
 
     async def stop(self, *names):
         await asyncio.gather(*(self.cluster.processes.pop(name).stop() for name in names))
+
+    async def ready(self, *names):
+        for name in names:
+            await until_ready(self.process(name))
 
     async def unready(self, name, because):
         async def check():

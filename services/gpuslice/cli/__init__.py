@@ -6,7 +6,7 @@ second and 60 MB, which `--help` and the allocator should not pay.
 
 import click
 
-from gpuslice.cli import doctor, local, services, status
+from gpuslice.cli import doctor, ledger, local, services, status
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -18,5 +18,11 @@ def main() -> None:
     """
 
 
-for command in (*services.COMMANDS, *local.COMMANDS, status.status, doctor.doctor):
+for command in (
+    *services.COMMANDS,
+    *local.COMMANDS,
+    status.status,
+    doctor.doctor,
+    *ledger.COMMANDS,
+):
     main.add_command(command)

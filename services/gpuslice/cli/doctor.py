@@ -6,8 +6,9 @@ import click
 
 from gpuslice.cli import options
 from gpuslice.cli.options import HostPort, option
-from gpuslice.cli.running import run
+from gpuslice.cli.running import print_json, run
 from gpuslice.cli.services import Connections
+from gpuslice_core.model.text import plain
 
 _STYLES = {"ok": "green", "warning": "yellow", "error": "red"}
 
@@ -29,23 +30,20 @@ def doctor(**flags: Any) -> None:
 
     It changes nothing, and exits with 1 if it finds an error.
     """
-    import msgspec
-
-    from gpuslice.cli.render import plain
     from gpuslice.doctor.examine import examine
+    from gpuslice.doctor.finding import Finding
 
-    async def main() -> None:
+    async def main() -> list[Finding]:
         kubeconfig = options.users_kubeconfig(flags["kubeconfig"])
         async with Connections(flags | {"kubeconfig": kubeconfig}) as to:
             redis = to.store if flags["redis_url"] else None
-            findings.extend(await examine(to.api, redis, flags["namespace"], flags["probe"]))
+            return await examine(to.api, redis, flags["namespace"], flags["probe"])
 
-    findings: list[Any] = []
-    run(main())
+    findings = run(main()) or []
     failing = ("warning", "error") if flags["strict"] else ("error",)
     passed = not any(finding.level in failing for finding in findings)
     if flags["output"] == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode({"ok": passed, "findings": findings})))
+        print_json({"ok": passed, "findings": findings})
     else:
         for finding in findings:
             level = click.style(f"{finding.level:<8}", fg=_STYLES[finding.level])

@@ -5,13 +5,9 @@ from rich.text import Text
 
 from gpuslice.cli.survey import CardView, Holder, NodeView, Survey
 from gpuslice_core.model.quantity import format_mib
-from gpuslice_core.model.text import counted
+from gpuslice_core.model.text import counted, plain
 
 _BAR = 12
-
-
-def plain(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def show(console: Console, survey: Survey) -> None:

@@ -1,25 +1,27 @@
 """Running a command's coroutine, and turning expected failures into one line."""
 
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from gpuslice_core.errors import InputError, Outage
+
+_Result = TypeVar("_Result")
 
 
 class BadInput(click.ClickException):
     exit_code = 2
 
 
-def run(main: Coroutine[Any, Any, None], *, endless: bool = False) -> None:
+def run(main: Coroutine[Any, Any, _Result], *, endless: bool = False) -> _Result | None:
     """Being stopped by a signal is success for a command that is `endless`, and for no other."""
     import uvloop
 
     from gpuslice_core.runtime.service import first, until_signalled
 
     try:
-        finished = uvloop.run(until_signalled(main))
+        task = uvloop.run(until_signalled(main))
     except (InputError, Outage, ExceptionGroup) as error:
         cause = first(error)
         if isinstance(cause, InputError):
@@ -27,8 +29,17 @@ def run(main: Coroutine[Any, Any, None], *, endless: bool = False) -> None:
         if isinstance(cause, Outage):
             raise click.ClickException(str(cause)) from None
         raise
-    if not (finished or endless):
+    if not task.cancelled():
+        return task.result()
+    if not endless:
         raise click.exceptions.Exit(130)
+    return None
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.format(msgspec.json.encode(value)))
 
 
 def warn(message: str) -> None:

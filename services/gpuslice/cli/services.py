@@ -146,6 +146,13 @@ def binder(**flags: Any) -> None:
     help="How long a reservation may stay unbound before it is revoked.",
 )
 @option(
+    "--audit-interval",
+    type=Number(0.1, 10**9),
+    default=300,
+    metavar="SECONDS",
+    help="How often the ledger is compared with the API server.",
+)
+@option(
     "--namespace",
     multiple=True,
     metavar="NAME",
@@ -166,7 +173,7 @@ def binder(**flags: Any) -> None:
 @options.redis()
 @service_options(9804)
 def gc(**flags: Any) -> None:
-    """Delete pods left on vanished nodes, and revoke stuck reservations."""
+    """Delete pods left on vanished nodes, revoke stuck reservations, and audit the ledger."""
     from gpuslice.gc.service import tasks
     from gpuslice.gc.settings import Settings, read_namespaces, read_selector
 
@@ -175,6 +182,7 @@ def gc(**flags: Any) -> None:
             node_grace=flags["node_grace"],
             reservation_timeout=flags["reservation_timeout"],
             rate=flags["rate"],
+            audit_interval=flags["audit_interval"],
             dry_run=flags["dry_run"],
             namespaces=read_namespaces(flags["namespace"]),
             selector=read_selector(flags["selector"] or ""),

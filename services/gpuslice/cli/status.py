@@ -3,7 +3,7 @@
 import click
 
 from gpuslice.cli import options
-from gpuslice.cli.running import run
+from gpuslice.cli.running import print_json, run
 
 
 @click.command()
@@ -14,7 +14,6 @@ def status(kubeconfig: str | None, output: str) -> None:
 
     It reads the API server, and needs no access to Redis.
     """
-    import msgspec
     from rich.console import Console
 
     from gpuslice.cli.render import show
@@ -25,7 +24,7 @@ def status(kubeconfig: str | None, output: str) -> None:
         async with Api(options.users_kubeconfig(kubeconfig)) as api:
             found = await survey(api)
         if output == "json":
-            click.echo(msgspec.json.format(msgspec.json.encode(found)))
+            print_json(found)
         else:
             show(Console(), found)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from rich.console import Console
 
-from gpuslice.cli.render import plain, show
+from gpuslice.cli.render import show
 from gpuslice.cli.survey import Survey, survey
 from gpuslice.local import nodes, saved
 from gpuslice_core.errors import Outage
@@ -16,6 +16,7 @@ from gpuslice_core.kube import listing
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.nodes import path as node_path
 from gpuslice_core.model.objects import PodObject
+from gpuslice_core.model.text import plain
 
 NODE_GRACE = 3
 _NODES = ["3:2x16Gi:T4", "1:1x40Gi:A100"]

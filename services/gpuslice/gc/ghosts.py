@@ -17,6 +17,7 @@ from gpuslice_core.kube.errors import ApiError, Conflict, Denied, NotFound, Refu
 from gpuslice_core.kube.retry import retrying
 from gpuslice_core.ledger import queries
 from gpuslice_core.model.objects import PodObject
+from gpuslice_core.runtime.service import first
 from gpuslice_core.runtime.timing import RateLimit
 
 log = structlog.get_logger()
@@ -68,6 +69,8 @@ class GhostCollector:
                 self._visited[node] = time.monotonic() + _REVISIT_SECONDS
         except* _NodeIsBack:
             log.info("node is back", node=node)
+        except* ApiError as errors:
+            raise Outage(f"Cannot ask about node {node}: {first(errors)}") from None
 
     async def _suspects(self) -> dict[str, Cause]:
         vanished = await queries.vanished_nodes(self._store, self._settings.node_grace)

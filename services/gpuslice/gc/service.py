@@ -1,5 +1,6 @@
 """gc's tasks."""
 
+from gpuslice.gc.drift import Auditor
 from gpuslice.gc.ghosts import GhostCollector
 from gpuslice.gc.settings import Settings
 from gpuslice.gc.stuck import StuckReservations
@@ -19,5 +20,6 @@ def tasks(store: Store, api: Api, settings: Settings) -> dict[str, Task]:
     return {
         "cleanup": cleanup.run,
         "reservations": StuckReservations(store, api, settings).run,
+        "audit": Auditor(store, api, settings).run,
         "rights": probe(lambda: rights.require(api, "gc"), every=5),
     }

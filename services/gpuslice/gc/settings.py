@@ -19,6 +19,7 @@ class Settings:
     node_grace: float
     reservation_timeout: float
     rate: float
+    audit_interval: float
     dry_run: bool = False
     namespaces: tuple[str, ...] = ()  # Empty means all.
     selector: str = ""

@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
-import msgpack
 import structlog
 from prometheus_client import Counter
 
+from gpuslice_core.bus import dead
 from gpuslice_core.bus.store import Refusal, Store
-from gpuslice_core.bus.streams import DEAD, MAX_DEAD, Message
+from gpuslice_core.bus.streams import Message
 from gpuslice_core.errors import Outage
 from gpuslice_core.runtime.health import Pulse
 from gpuslice_core.runtime.timing import Every
@@ -166,15 +166,13 @@ class Consumer:
                 await redis.xack(self._stream, GROUP, *done)
 
     async def _bury_if_hopeless(self, key: str, ids: list[str], error: Exception) -> None:
-        body = msgpack.packb({"error": f"{error!r:.500}"})
-        async with self._store.session() as redis:
-            for entry_id in ids:
+        for entry_id in ids:
+            async with self._store.session() as redis:
                 pending = await redis.xpending_range(self._stream, GROUP, entry_id, entry_id, 1)
-                if pending and pending[0]["times_delivered"] >= MAX_DELIVERIES:
-                    entry = {"kind": self._stream, "key": key, "body": body}
-                    await redis.xadd(DEAD, entry, maxlen=MAX_DEAD, approximate=False)
-                    self._done.append(entry_id)
-                    HANDLED.labels(self._stream, "dead").inc()
+            if pending and pending[0]["times_delivered"] >= MAX_DELIVERIES:
+                await dead.bury(self._store, self._stream, key, error)
+                self._done.append(entry_id)
+                HANDLED.labels(self._stream, "dead").inc()
 
     async def _drop_departed(self) -> None:
         """Redis remembers every consumer that ever read, until it is told not to."""

@@ -15,6 +15,7 @@ CLEANUP = "gpuslice:stream:cleanup"  # To one gc: a node may hold pods that need
 DEAD = "gpuslice:stream:dead"  # To people: entries whose handler kept failing.
 
 MAX_LENGTH = 10_000
+QUIET_SECONDS, QUIET_LENGTH = 30, 100
 MAX_DEAD = 1_000
 
 

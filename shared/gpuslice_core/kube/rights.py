@@ -37,7 +37,7 @@ NEEDED = {
         "nodes list watch", "pods get list watch", "namespaces list watch", "pods/status patch"
     ),
     "binder": _rights("pods/binding create", "pods get", "pods/status patch", "events create"),
-    "gc": _rights("nodes get", "pods get list delete", "pods/status patch", "events create"),
+    "gc": _rights("nodes get list", "pods get list delete", "pods/status patch", "events create"),
 }
 
 

@@ -15,6 +15,11 @@ def quoted(text: str, limit: int = 60) -> str:
     return repr(text if len(text) <= limit else text[:limit] + "...")
 
 
+def plain(text: str) -> str:
+    """For a terminal: control characters are shown, not obeyed."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def comma_list(text: str) -> list[str]:
     return [item for part in text.split(",") if (item := part.strip())]
 

@@ -5,7 +5,7 @@ import random
 import signal
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import structlog
 from aiohttp import web
@@ -18,6 +18,7 @@ log = structlog.get_logger()
 
 Task = Callable[[Pulse], Awaitable[None]]
 Address = tuple[str, int]
+_Result = TypeVar("_Result")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.5
 
@@ -66,8 +67,8 @@ async def until_done(step: Callable[[], Awaitable[None]]) -> None:
         await asyncio.sleep(_LONGEST_PAUSE)
 
 
-async def until_signalled(main: Coroutine[Any, Any, None]) -> bool:
-    """Run `main`, cancelling it once on SIGTERM, SIGINT or SIGHUP. Returns whether it finished."""
+async def until_signalled(main: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
+    """Run `main` to its end, cancelling it once on SIGTERM, SIGINT or SIGHUP."""
     task = asyncio.create_task(main)
 
     def stop() -> None:
@@ -79,7 +80,7 @@ async def until_signalled(main: Coroutine[Any, Any, None]) -> bool:
             asyncio.get_running_loop().add_signal_handler(number, stop)
     with suppress(asyncio.CancelledError):
         await task
-    return not task.cancelled()
+    return task
 
 
 async def _keep_running(task: Task, pulse: Pulse) -> None:

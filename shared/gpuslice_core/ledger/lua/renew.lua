@@ -1,4 +1,4 @@
--- Renew the lease. Returns the epoch, or nil if the ledger is not trusted.
+-- Renew the lease, and keep house. Returns the epoch, or nil if the ledger is not trusted.
 
 require_lease()
 
@@ -8,5 +8,16 @@ local policy = string.match(memory, 'maxmemory_policy:(allkeys%S*)')
 if policy and not string.find(memory, '\nmaxmemory:0\r', 1, true) then
   distrust()
   refuse('Redis may evict bookings: its maxmemory-policy is ' .. policy .. '. Set it to noeviction.')
+end
+
+-- A stream that has been quiet for a while gives back what a burst took, but for a short history.
+for _, stream in ipairs({EVENTS, BINDS, REPORTS, CLEANUP}) do
+  local length = redis.pcall('XLEN', stream)
+  if type(length) == 'number' and length > tonumber(QUIET_LENGTH) then
+    local newest = redis.call('XREVRANGE', stream, '+', '-', 'COUNT', 1)[1][1]
+    if now_ms() - string.match(newest, '%d+') > QUIET_SECONDS * 1000 then
+      redis.call('XTRIM', stream, 'MAXLEN', QUIET_LENGTH)
+    end
+  end
 end
 return (trust())

@@ -1,0 +1,286 @@
+"""Each test forces the one order of events that a guard of docs/architecture.md exists for.
+
+`make guards` takes each guard out, and sees its test fail.
+"""
+
+import asyncio
+
+import msgspec
+import pytest
+
+from gpuslice.allocator.service import Allocator
+from gpuslice_core.errors import Outage
+from gpuslice_core.kube import pods
+from gpuslice_core.kube.errors import Conflict
+from gpuslice_core.ledger import changes, reservations, snapshots
+from gpuslice_core.model.objects import NodeObject, PodObject
+from gpuslice_core.placement.place import Placement
+from gpuslice_core.placement.planner import Plan
+from tests.support.builders import holder, node, pod
+from tests.support.proxies import TcpProxy
+from tests.support.stage import Stage, save_redis
+from tests.support.world import pod_path
+
+
+@pytest.fixture
+async def stage(bare):
+    """One card of 16Gi, and a trusted ledger. Two pods of 12Gi overbook it."""
+    await bare.add(node("n1", [16]))
+    stage = Stage(bare)
+    await stage.rebuild()
+    return stage
+
+
+def large(name):
+    return pod(name, memory="12Gi")
+
+
+async def commit(stage, reservation, version):
+    plan = Plan([Placement(reservation.pod.ref.uid, "n1", reservation.booking)])
+    return (await snapshots.commit(stage.store, plan, {"n1": version})).reserved
+
+
+def version_of_n1(world):
+    return world.redis.hget("gpuslice:node:n1", "version")
+
+
+# Rule 1
+
+
+async def test_a_node_that_comes_back_finds_its_pods_still_booked(stage, bare):
+    assert not await stage.reserve(holder("a", "n1", 0, 12))
+    await bare.delete_node("n1")
+    await stage.mirror()
+    await bare.add(node("n1", [16]))
+    created = await bare.call("GET", "/api/v1/nodes/n1")
+    b = await bare.add(large("b"))
+    # Only what a watch would bring: a list would book the pod again.
+    await stage.lease.mirror(
+        [
+            changes.of_node(msgspec.convert(created, NodeObject))[0],
+            changes.of_pod(msgspec.convert(b, PodObject))[0],
+        ]
+    )
+    await Allocator(stage.store, "binpack").cycle()
+    assert not await reservations.get(stage.store, b["metadata"]["uid"])
+
+
+# Rule 2
+
+
+async def test_of_two_allocators_that_saw_the_same_node_one_loses_and_reloads(stage, bare):
+    await mirrored(stage, large("a"))
+    slow = Allocator(stage.store, "binpack")
+    await slow._copy.catch_up(wait=0)
+    urgent = pod("urgent", memory="8Gi", priorityClassName=await bare.priority_class(1))
+    assert await stage.reserve(urgent)
+    await bare.add(pod("small", memory="8Gi"))
+    await stage.mirror()
+
+    await slow._commit(slow._planner.decide(0))
+    assert [b["pod"] for b in (await bare.bookings("n1")).values()] == ["default/urgent"]
+    await slow.cycle()
+    booked = {booking["pod"] for booking in (await bare.bookings("n1")).values()}
+    assert booked == {"default/urgent", "default/small"}
+
+
+@pytest.mark.parametrize("fault", ["lose", "lose reply"])
+async def test_an_allocator_that_gets_no_reply_reloads(stage, bare, fault):
+    faults = [fault]
+    async with TcpProxy(bare.cluster.redis_port) as link:
+        link.tap = lambda data: faults.pop() if faults and b"placements" in data else "pass"
+        await commit(stage, await stage.reserve(pod("warms-the-script", cpu=1)), "")
+        await bare.start("allocator", f"--redis-url=redis://127.0.0.1:{link.port}")
+        a, b = await bare.add(large("a")), await bare.add(large("b"))
+        await stage.mirror()
+        await bare.reserved(a, timeout=10)
+        await bare.reserved(await mirrored(stage, pod("rest", memory="4Gi")), timeout=10)
+        assert not faults
+        assert not await reservations.get(stage.store, b["metadata"]["uid"])
+        await bare.stop("allocator")
+
+
+async def mirrored(stage, manifest):
+    created = await stage.world.add(manifest)
+    await stage.mirror()
+    return created
+
+
+async def test_a_version_from_before_a_flush_matches_none_after_it(stage, bare):
+    await bare.add(holder("x", "n1", 0, 1))
+    await bare.redis.flushall()
+    await stage.rebuild()
+    seen = await version_of_n1(bare)
+    b = await stage.reserve(large("b"))
+    await bare.delete("x")
+    await bare.add(holder("a", "n1", 0, 12))
+    await bare.redis.flushall()
+    await stage.rebuild()  # By the same steps as before, so counters would be where they were.
+    assert not await commit(stage, b, seen)
+
+
+async def test_a_reservation_id_from_before_a_flush_matches_none_after_it(stage, bare):
+    old = await stage.reserve(large("a"))
+    await bare.redis.flushall()
+    await stage.rebuild()
+    assert await stage.reserve_again(old)
+    assert not await reservations.mark_revoking(stage.store, old)
+
+
+async def test_a_lease_token_from_before_a_flush_matches_none_after_it(stage, bare):
+    old = stage.lease
+    await bare.redis.flushall()
+    await stage.rebuild()
+    with pytest.raises(Outage, match="lease was lost"):
+        await old.mirror([changes.node_gone("n1")])
+
+
+async def test_only_a_waiting_pod_can_be_reserved(stage, bare):
+    a = await stage.reserve(pod("a", memory="1Gi"))
+    await bare.delete("a")
+    await stage.mirror()
+    assert not await commit(stage, a, await version_of_n1(bare))
+
+
+# Rule 4
+
+
+async def test_a_binding_names_one_pod_and_not_its_name(stage, bare):
+    old = await stage.reserve(large("a"))
+    await bare.delete("a")
+    version = (await bare.add(large("a")))["metadata"]["resourceVersion"]
+    with pytest.raises(Conflict):
+        await pods.bind(bare.api, old.pod.ref, version, "n1", {})
+
+
+async def test_a_binding_in_flight_fails_once_its_reservation_is_freed(stage, proxy):
+    a = await stage.reserve(large("a"))
+    for _ in range(2):  # The second fence must change the pod as well.
+        binding = proxy.hold("POST .*/a/binding")
+        binder = asyncio.create_task(stage.bind(a, proxy.api))
+        await binding.caught()
+        assert await stage.revoke(a)
+        assert await binding.release() == 409
+        await binder
+        assert await stage.node_of("a") is None
+        a = await stage.reserve_again(a)
+
+
+async def test_after_a_conflict_the_pod_is_read_before_the_ledger(stage, bare, proxy):
+    a = await stage.reserve(large("a"))
+    await bare.call("PATCH", pod_path("a"), {"metadata": {"labels": {"edited": "yes"}}})
+    read = proxy.hold("GET .*/pods/a")
+    binder = asyncio.create_task(stage.bind(a, proxy.api))
+    await read.caught()
+    assert await stage.revoke(a)
+    await read.release()
+    await binder
+    assert await stage.node_of("a") is None
+
+
+async def test_no_binding_is_made_between_a_fence_and_its_release(stage, proxy):
+    a = await stage.reserve(large("a"))
+    fence = proxy.hold("PATCH .*/a/status", reply=True)
+    gc = asyncio.create_task(stage.revoke(a, proxy.api))
+    await fence.caught()
+    await stage.mirror()  # The ledger now has the version that the fence made.
+    await stage.bind(a)
+    await fence.release()
+    await gc
+    assert await stage.node_of("a") is None
+
+
+async def test_a_reservation_in_a_restored_snapshot_is_not_bound(stage, bare):
+    a = await stage.reserve(large("a"))
+    await (await save_redis(bare))()
+    with pytest.raises(Outage, match="yet to rebuild"):
+        await stage.bind(a)
+    with pytest.raises(Outage, match="yet to rebuild"):
+        await commit(stage, a, await version_of_n1(bare))
+
+
+# Rule 5
+
+
+async def test_a_reservation_stays_if_its_binding_landed_just_before_the_fence(stage, bare):
+    a = await stage.reserve(large("a"))
+    await stage.bind(a)  # The watcher has yet to see it.
+    assert not await stage.revoke(a)
+    assert len(await bare.bookings("n1")) == 1
+
+
+async def test_a_late_release_frees_no_later_reservation(stage, bare, proxy):
+    old = await stage.reserve(large("a"))
+    fence = proxy.hold("PATCH .*/a/status", reply=True)
+    slow = asyncio.create_task(stage.revoke(old, proxy.api))
+    await fence.caught()
+    assert await stage.revoke(old)
+    new = await stage.reserve_again(old)
+    await stage.bind(new)
+    assert await reservations.mark_revoking(stage.store, new)
+    await fence.release()
+    assert not await slow
+    assert len(await bare.bookings("n1")) == 1
+
+
+# Rule 6
+
+
+async def test_a_restored_snapshot_revives_no_lease(stage, bare):
+    old, restart = stage.lease, await save_redis(bare)
+    await stage.lead()
+    await restart()
+    with pytest.raises(Outage, match="lease was lost"):
+        await old.mirror([changes.node_gone("n1")])
+
+
+async def test_whoever_takes_the_lease_lists_again_and_drops_what_is_gone(stage, bare):
+    await stage.reserve(holder("gone", "n1", 0, 4))
+    await bare.delete("gone")
+    await bare.add(holder("unseen", "n1", 0, 4))
+    await stage.lease.resign()
+    await bare.start("watcher")
+    assert await bare.metric("watcher", "gpuslice_ledger_rebuilds_total") == 0
+    assert [b["pod"] for b in (await bare.bookings("n1")).values()] == ["default/unseen"]
+
+
+async def test_old_news_of_an_unbound_pod_clears_no_bound_booking(stage, bare):
+    a = await stage.reserve(large("a"))
+    unbound = msgspec.convert(await bare.pod("a"), PodObject)
+    await stage.bind(a)
+    await stage.mirror()
+    gated = ("unbound", a.pod.ref.uid, False)
+    await stage.lease.mirror([gated, changes.of_pod(unbound)[0]])
+    assert len(await bare.bookings("n1")) == 1
+    assert not await bare.redis.smembers("gpuslice:unbound")
+
+
+# Rule 7
+
+
+async def test_a_rebuild_voids_the_bindings_in_flight(stage, bare, proxy):
+    a = await stage.reserve(large("a"))
+    binding = proxy.hold("POST .*/a/binding")
+    binder = asyncio.create_task(stage.bind(a, proxy.api))
+    await binding.caught()
+    await bare.redis.flushall()
+    await stage.rebuild()
+    assert await binding.release() == 409
+    await binder
+
+
+async def test_a_rebuild_books_a_pod_that_was_bound_just_before_its_fence(stage, bare, proxy):
+    a = await stage.reserve(large("a"))
+    binding, fence = proxy.hold("POST .*/a/binding"), proxy.hold("PATCH .*/a/status")
+    binder = asyncio.create_task(stage.bind(a, proxy.api))
+    await binding.caught()
+    await bare.redis.flushall()
+    await bare.start("watcher", proxy.flag, ready=False)
+    await fence.caught()
+    proxy.watches_flow.clear()  # The ledger must be right when it is sealed, with no help.
+    assert await binding.release() == 201
+    await binder
+    await fence.release()
+    await bare.ready("watcher")
+    assert len(await bare.bookings("n1")) == 1
+    await bare.stop("watcher")

@@ -1,0 +1,81 @@
+"""The services' own code, stepped by hand against the real API server and the real Redis."""
+
+from gpuslice.allocator.service import Allocator
+from gpuslice.binder.bind import Binder
+from gpuslice.watcher import mirror
+from gpuslice.watcher.rebuild import clear_the_ground
+from gpuslice_core.kube import listing
+from gpuslice_core.kube.listing import Reflector
+from gpuslice_core.ledger import reservations
+from gpuslice_core.ledger.lease import Lease
+from gpuslice_core.revocation import revoke
+from gpuslice_core.runtime.health import Pulse
+from tests.support.world import eventually, execute
+
+
+class Stage:
+    def __init__(self, world):
+        self.world, self.store, self.api = world, world.store, world.api
+        self.lease = None
+
+    async def lead(self):
+        """Take the lease from whoever has it."""
+        await self.world.redis.delete("gpuslice:lease")
+        self.lease = Lease(self.store)
+        assert await self.lease.acquire()
+
+    async def rebuild(self):
+        await self.lead()
+        await clear_the_ground(self.lease, self.api, Pulse("test"))
+        await self.mirror()
+        await self.lease.seal()
+
+    async def mirror(self):
+        for kind, sink in ((listing.NODES, mirror.nodes), (listing.PODS, mirror.pods)):
+            await Reflector(self.api, kind, sink(self.lease, Pulse("test"))).relist()
+
+    async def reserve(self, *manifests):
+        """Create them, and run an allocator once. Returns the last one's reservation, if any."""
+        created = await self.world.add(*manifests)
+        await self.mirror()
+        await Allocator(self.store, "binpack").cycle()
+        return await reservations.get(self.store, created["metadata"]["uid"])
+
+    async def reserve_again(self, old):
+        await self.world.redis.hdel(f"gpuslice:pod:{old.pod.ref.uid}", "notBefore")
+        await self.mirror()
+        await Allocator(self.store, "binpack").cycle()
+        return await reservations.get(self.store, old.pod.ref.uid)
+
+    async def bind(self, reservation, api=None):
+        await Binder(self.store, api or self.api, lambda _: None).bind(reservation.pod.ref.uid)
+
+    async def revoke(self, reservation, api=None):
+        return await revoke(self.store, api or self.api, reservation, "Given up.")
+
+    async def node_of(self, name):
+        return (await self.world.pod(name))["spec"].get("nodeName")
+
+
+async def save_redis(world):
+    """Returns a way to restart Redis from this moment."""
+    await world.redis.save()
+    dump = world.cluster.data / "dump.rdb"
+    saved = dump.read_bytes()
+    dump.unlink()
+
+    async def restart():
+        world.process("redis").kill()
+        dump.write_bytes(saved)
+        world.process("redis").start()
+        cli = [world.cluster.binaries / "redis-cli", "-p", world.cluster.redis_port, "ping"]
+
+        async def answers():
+            return (await execute(*cli, check=False))[1] == "PONG\n"
+
+        await eventually(answers)
+        dump.unlink()
+        await world.redis.connection_pool.disconnect()
+        await world.store.close()
+
+    return restart
