@@ -1,7 +1,7 @@
 """The `gpuslice` command.
 
-Commands import what they run only when they run: the Kubernetes client alone takes most of a
-second and 60 MB, which `--help` and the allocator should not pay.
+Commands import what they run only when they run, so that `--help` is quick and no service pays
+for another's libraries.
 """
 
 import click

@@ -11,12 +11,11 @@ from importlib.metadata import version
 from typing import Any, Self, TypeVar
 
 import aiohttp
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.client.rest import RESTClientObject
 
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube import credentials, errors
 from gpuslice_core.kube.decoding import decode
+from gpuslice_core.kube.library import Configuration, RESTClientObject
 
 _Reply = TypeVar("_Reply")
 

@@ -3,27 +3,26 @@
 import os
 from pathlib import Path
 
-from kubernetes_asyncio import client, config
-
 from gpuslice_core.errors import Outage
+from gpuslice_core.kube import library
 
 
-async def load(kubeconfig: str | None) -> client.Configuration:
+async def load(kubeconfig: str | None) -> library.Configuration:
     """From `kubeconfig`, else from KUBECONFIG, else from the pod's service account."""
-    configuration = client.Configuration()
+    configuration = library.Configuration()
     path = kubeconfig or os.environ.get("KUBECONFIG")
     if path and not any(Path(file).expanduser().is_file() for file in path.split(os.pathsep)):
         raise Outage(f"Cannot use the kubeconfig {path}: there is no such file.")
     try:
         if path:
-            await config.load_kube_config(
+            await library.load_kube_config(
                 path, client_configuration=configuration, persist_config=False
             )
         else:
-            config.load_incluster_config(client_configuration=configuration)
+            library.load_incluster_config(client_configuration=configuration)
     except Exception as error:  # noqa: BLE001  A malformed file raises whatever it trips over.
         # Other errors, the YAML parser's for one, can quote the file and so a token.
-        cause = error if isinstance(error, config.ConfigException | OSError) else "it is malformed"
+        cause = error if isinstance(error, library.ConfigException | OSError) else "it is malformed"
         if not path:
             raise Outage(
                 f"There is no service account ({cause}). Pass --kubeconfig or set KUBECONFIG."
