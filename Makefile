@@ -2,13 +2,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs install
+.PHONY: demo test chaos guards lint docs install
 
 demo: install
 	$(BIN)/gpuslice demo
 
 test: install
 	$(BIN)/pytest $(ARGS)
+
+chaos: install
+	$(BIN)/python -m tests.chaos.run $(ARGS)
+
+guards: install
+	$(BIN)/python -m tests.guards
 
 lint: install
 	$(BIN)/ruff check

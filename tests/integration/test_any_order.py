@@ -1,6 +1,7 @@
 """A stateful property test: the invariant holds in any order of events and faults."""
 
 import asyncio
+import json
 import random
 from collections import Counter
 from contextlib import suppress
@@ -30,10 +31,23 @@ from tests.support.builders import node, pod
 from tests.support.interleaver import GatedApi, GatedStore, Gates, Objects, bound
 from tests.support.world import eventually, execute
 
-STEPS = 1500
+STEPS = 2000
 NODES = {"n1": [16], "n2": [16, 8]}
 KINDS = {"nodes": listing.NODES, "pods": listing.PODS}
 ACTORS = ["watcher", "watcher", "allocator", "allocator", "binder", "binder", "gc"]
+TRUSTED_BOOKINGS = """
+local process, epoch = unpack(redis.call('HMGET', 'gpuslice:meta', 'process', 'epoch'))
+local term = string.match(redis.call('INFO', 'replication'), 'master_replid:(%x+)')
+if not (epoch and string.find(process, term)) then return nil end
+local uids, bookings = {}, {}
+for _, key in ipairs({'gpuslice:node:n1', 'gpuslice:node:n2'}) do
+  for _, field in ipairs(redis.call('HKEYS', key)) do
+    if field:sub(1, 4) == 'pod:' then
+      uids[#uids + 1], bookings[#uids + 1] = field:sub(5), redis.call('HGET', key, field)
+    end
+  end
+end
+return {uids, bookings}"""
 
 
 @pytest.fixture(scope="module")
@@ -170,6 +184,19 @@ class Run:
         await self.gates.settle()
         assert not [task.result() for task in self.tasks.values() if task.done()]
         assert checker.overbooked(*self.objects_now()) == []
+        if flat := await self.redis.eval(TRUSTED_BOOKINGS, 0):
+            self.check_ledger({uid.decode(): json.loads(b) for uid, b in zip(*flat, strict=True)})
+
+    def check_ledger(self, bookings):
+        """What keeps the invariant one step ahead: a trusted ledger covers all, within bounds."""
+        promised = Counter()
+        for live in filter(checker.is_live, self.objects.items["pods"].values()):
+            booking = bookings.get(live["metadata"]["uid"], {"cards": {}})
+            promised.update({card: c["memoryMiB"] for card, c in booking["cards"].items()})
+            if bound(live):
+                assert booking.get("assignment") == checker.assignment(live)
+        sizes = {f"{n}-{i}": gib * 1024 for n in NODES for i, gib in enumerate(NODES[n])}
+        assert not promised - Counter(sizes)
 
     def start(self):
         self.tasks = {who: asyncio.create_task(self.act(who)) for who in range(len(ACTORS))}
@@ -202,8 +229,8 @@ async def test_no_order_of_events_overbooks_leaks_or_strands(url, seed, monkeypa
     weights = {
         run.advance: 1000,
         run.change_pod: 45,
-        run.pause: 20,
-        run.lose: 15,
+        run.pause: 50,
+        run.lose: 20,
         run.arrive_late: 8,
         run.expire_lease: 4,
         run.change_node: 2,

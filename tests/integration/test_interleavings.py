@@ -50,13 +50,13 @@ def version_of_n1(world):
 async def test_a_node_that_comes_back_finds_its_pods_still_booked(stage, bare):
     assert not await stage.reserve(holder("a", "n1", 0, 12))
     await bare.delete_node("n1")
-    await stage.mirror()
     await bare.add(node("n1", [16]))
     created = await bare.call("GET", "/api/v1/nodes/n1")
     b = await bare.add(large("b"))
     # Only what a watch would bring: a list would book the pod again.
     await stage.lease.mirror(
         [
+            changes.node_gone("n1"),
             changes.of_node(msgspec.convert(created, NodeObject))[0],
             changes.of_pod(msgspec.convert(b, PodObject))[0],
         ]

@@ -15,9 +15,10 @@ TRACES = Path(os.environ.get("TRACES") or Path(__file__).parents[3] / "shared" /
 NODE_LIST = TRACES / "openb_node_list_gpu_node.csv"
 
 
-def peak_mb(pid):
+def memory_mb(pid, field="VmHWM"):
+    """By default, the peak of resident memory."""
     return (
-        int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
+        int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1.024e-3
     )
 
 
@@ -41,5 +42,5 @@ async def replay(folder, nodes_csv, pods_csv):
                     p["metadata"]["name"] for p in unbound if not condition(p, "PodScheduled")
                 ],
             },
-            "peak MB": {name: round(peak_mb(cluster.processes[name].pid)) for name in USUAL},
+            "peak MB": {name: round(memory_mb(cluster.processes[name].pid)) for name in USUAL},
         }

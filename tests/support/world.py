@@ -343,7 +343,7 @@ class World:
         finally:
             await self._delete_everything()
         if "watcher" in self.cluster.processes and (await readiness(self.process("watcher")))[0]:
-            await eventually(self._ledger_is_empty)
+            await eventually(self.ledger_is_empty)
 
     async def _delete_everything(self):
         while self._created:
@@ -365,7 +365,7 @@ class World:
         await eventually(no_pods)
         await self.call("DELETE", "/api/v1/nodes")
 
-    async def _ledger_is_empty(self):
+    async def ledger_is_empty(self):
         lasting = ("gpuslice:meta", "gpuslice:lease", "gpuslice:namespaces", "gpuslice:stream:")
         assert [key for key in await self.redis.keys() if not key.startswith(lasting)] == []
         return True

@@ -1,5 +1,6 @@
 """The checker judges the other tests, so it must be able to fail."""
 
+from tests.chaos.judge import Judge
 from tests.support import checker
 from tests.support.builders import holder, node, pod
 
@@ -25,3 +26,19 @@ def test_it_sees_a_pod_that_got_less_than_it_asked_for():
     short["spec"]["containers"][0]["resources"]["limits"]["gpuslice.io/memory"] = "8Gi"
     pods = live(short, holder("right", "n", 0, 4))
     assert checker.misassigned([node("n", [16])], pods) == ["short"]
+
+
+def test_the_chaos_judge_sees_a_passing_overbooking_and_a_wrongful_deletion():
+    def at(version, manifest):
+        manifest["metadata"]["resourceVersion"] = str(version)
+        return {"status": {}} | manifest
+
+    judge = Judge("", None, "")
+    judge.see_node(at(1, node("n", [16])), gone=False)
+    for version, name in ((2, "a"), (3, "b")):
+        judge.see_pod(at(version, holder(name, "n", 0, 9)), gone=False)
+    judge.see_node(at(5, node("n", [16])), gone=True)  # This watch is ahead of the other.
+    for version, name in ((4, "b"), (6, "a")):
+        judge.see_pod(at(version, holder(name, "n", 0, 9)), gone=True)
+    assert [fault.split(":")[0] for fault in judge.faults] == ["b overbooked n"]
+    assert judge.wrongly_ended() == ["b was ended while n existed"]

@@ -1,0 +1,87 @@
+"""A workload that keeps the cluster nearly full, while pods and nodes come and go."""
+
+import asyncio
+import itertools
+import time
+from contextlib import suppress
+
+from gpuslice_core.kube.errors import NotFound
+from tests.support.builders import node, pod
+
+SHAPES = [[16, 16], [16, 24], [40], [16, 16, 16, 16]]
+REQUESTS = [
+    *({"memory": size} for size in ("2Gi", "4Gi", "4Gi", "6Gi", "8Gi", "12Gi")),
+    {"compute": 30},
+    {"memory": "4Gi", "compute": 40},
+    {"memory": "6Gi", "gpu": 2},
+    {"gpu": 1},
+]
+WAITING = 40  # The line that is kept up.
+GRACE = 3
+
+
+class Churn:
+    def __init__(self, world, judge, random):
+        self.world, self.judge, self.random = world, judge, random
+        self.created = self.lost_nodes = 0
+        self.fullness = []
+        self._born = {}
+        self._node_names = (f"n{i}" for i in itertools.count())
+        self._bounced = set()
+
+    async def add_node(self):
+        await self.world.add(node(next(self._node_names), self.random.choice(SHAPES), cpu="16"))
+
+    async def tick(self, pods):
+        """Submit this many pods, and end as many as the line is too long."""
+        known = self.judge.pods
+        staying = [name for name in known if name not in self.judge.ours_to_end]
+        bound = [name for name in staying if "nodeName" in known[name]["spec"]]
+        waiting = sorted(set(staying) - set(bound), key=self._born.get)
+        excess = min(max(0, len(waiting) - WAITING), pods + 2)
+        # While nothing is placed, mostly waiting pods leave, or the cluster would run empty.
+        full = self.judge.fullness()
+        self.fullness.append(full)
+        leaving = self.random.sample(bound, min(len(bound), excess if full > 0.8 else 0))
+        if len(waiting) > 5 * WAITING:
+            leaving, pods = leaving[:1], 0
+        leaving += [name for name in waiting[:3] if time.monotonic() - self._born[name] > 15]
+        if waiting and self.random.random() < 0.2:  # Perhaps just as it is being bound.
+            leaving.append(waiting[-1])
+        await asyncio.gather(*map(self.end, set(leaving)), *(self._submit() for _ in range(pods)))
+
+    async def _submit(self):
+        self.created += 1
+        name = f"p{self.created}"
+        self._born[name] = time.monotonic()
+        request = self.random.choice(REQUESTS)
+        await self.world.add(pod(name, cpu=self.random.choice(["100m", "1"]), **request))
+
+    async def end(self, name):
+        self.judge.ours_to_end.add(name)
+        how = self.random.random()
+        with suppress(NotFound):
+            if how < 0.15 and "nodeName" in self.judge.pods.get(name, {"spec": {}})["spec"]:
+                await self.world.set_status(name, phase="Succeeded")
+            elif how < 0.3:
+                await self.world.delete(name, grace=60)
+            await self.world.delete(name)
+
+    async def disturb_a_node(self):
+        """It is replaced by another, or is back at once, or is NotReady for a time."""
+        name = self.random.choice(sorted(self.judge.nodes.keys() - self._bounced))
+        old, how = self.judge.nodes[name], self.random.random()
+        if how < 0.25:
+            for status in ("False", "True"):
+                conditions = [{"type": "Ready", "status": status}]
+                await self.world.patch_node(name, {"status": {"conditions": conditions}}, "/status")
+                await asyncio.sleep(1)
+            return
+        await self.world.delete_node(name)
+        # A node comes back once at most, so that no grace which began earlier can cover it.
+        if how < 0.5 and len(self._bounced) < len(self.judge.nodes) // 2:
+            self._bounced.add(name)
+            await self.world.add(old | {"metadata": old["metadata"] | {"resourceVersion": ""}})
+        else:
+            self.lost_nodes += 1
+            await self.add_node()

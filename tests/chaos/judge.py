@@ -1,0 +1,109 @@
+"""Judges every moment of a run, from the API server's watch. It shares no code with gpuslice."""
+
+import asyncio
+import json
+import math
+import ssl
+import time
+from collections import Counter, defaultdict
+
+import aiohttp
+
+from tests.support import checker
+
+
+class Judge:
+    def __init__(self, server, certificate, token):
+        self.nodes, self.pods = {}, {}  # By name.
+        self.faults = []
+        self.moments = 0
+        self.bound_at = {}
+        self.ours_to_end = set()  # Pods that the workload itself deletes or finishes.
+        self.forced = []  # Pods that somebody else ended: (version, pod, node).
+        self._lives = defaultdict(list)  # For each node, the versions between which it existed.
+        self._sizes, self._used, self._charged = {}, defaultdict(Counter), {}
+        self._server, self._token = server, token
+        self._trust = ssl.create_default_context(cafile=certificate)
+
+    async def watch(self):
+        """Any gap in a watch is an error, so the API server that it uses is never restarted."""
+        async with aiohttp.ClientSession(
+            self._server,
+            headers={"Authorization": f"Bearer {self._token}"},
+            connector=aiohttp.TCPConnector(ssl=self._trust),
+            timeout=aiohttp.ClientTimeout(total=None),
+        ) as http:
+            await asyncio.gather(
+                self._follow(http, "nodes", self.see_node), self._follow(http, "pods", self.see_pod)
+            )
+
+    async def _follow(self, http, kind, see):
+        listed = await (await http.get(f"/api/v1/{kind}")).json()
+        for item in listed["items"]:
+            see(item, gone=False)
+        version = listed["metadata"]["resourceVersion"]
+        while True:
+            async with http.get(f"/api/v1/{kind}?watch=1&resourceVersion={version}") as reply:
+                reply.raise_for_status()
+                async for line in reply.content:
+                    event = json.loads(line)
+                    assert event["type"] != "ERROR", event
+                    version = event["object"]["metadata"]["resourceVersion"]
+                    see(event["object"], gone=event["type"] == "DELETED")
+
+    def see_node(self, node, gone):
+        name, version = node["metadata"]["name"], int(node["metadata"]["resourceVersion"])
+        self._sizes[name] = checker.capacity(node)
+        if gone:
+            del self.nodes[name]
+            self._lives[name][-1][1] = version
+            return
+        if name not in self.nodes:
+            self._lives[name].append([version, math.inf])
+        self.nodes[name] = node
+
+    def see_pod(self, pod, gone):
+        self.moments += 1
+        name, node = pod["metadata"]["name"], pod["spec"].get("nodeName")
+        holds = node and not gone and checker.is_live(pod)
+        if name in self._charged and not holds:
+            self._used[node].subtract(self._charged.pop(name))
+            if name not in self.ours_to_end:
+                self.forced.append((int(pod["metadata"]["resourceVersion"]), name, node))
+        elif holds and name not in self._charged:
+            self.bound_at[name] = time.monotonic()
+            self._charged[name] = checker.usage(pod)
+            self._used[node].update(self._charged[name])
+            self._judge_binding(pod, node)
+        if gone:
+            del self.pods[name]
+        else:
+            self.pods[name] = pod
+
+    def _judge_binding(self, pod, node):
+        if node not in self._sizes:  # The other watch is a moment behind. Judge what was held now.
+            used = self._used[node].copy()
+            asyncio.get_running_loop().call_later(5, self._judge, pod, node, used)
+        else:
+            self._judge(pod, node, self._used[node])
+
+    def _judge(self, pod, node, used):
+        if over := used - self._sizes.get(node, Counter()):
+            self.faults.append(f"{pod['metadata']['name']} overbooked {node}: {dict(over)}")
+        if node in self.nodes and checker.misassigned([self.nodes[node]], [pod]):
+            self.faults.append(f"{pod['metadata']['name']} did not get what it asked for")
+
+    def wrongly_ended(self):
+        """With one etcd, versions order the events of both watches."""
+        return [
+            f"{pod} was ended while {node} existed"
+            for version, pod, node in self.forced
+            if any(born < version < died for born, died in self._lives[node])
+        ]
+
+    def fullness(self):
+        def memory(amounts):
+            return sum(n for what, n in amounts.items() if what[1:] == ("memoryMiB",))
+
+        used = sum(memory(self._used[node]) for node in self.nodes)
+        return used / max(1, sum(memory(self._sizes[node]) for node in self.nodes))

@@ -1,0 +1,173 @@
+"""A chaos run: `make chaos`, or `python -m tests.chaos.run [FAULTS [PODS [SEED]]]`.
+
+The seed fixes the kinds of fault and their order. Timing is the machine's, so no two runs agree.
+"""
+
+import asyncio
+import json
+import random
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from gpuslice.local import binaries
+from gpuslice.local.cluster import LocalCluster
+from gpuslice.local.process import free_port
+from gpuslice_core.kube.api import Api
+from tests.chaos.churn import Churn
+from tests.chaos.faults import REPLICAS, Faults
+from tests.chaos.judge import Judge
+from tests.support import checker
+from tests.support.proxies import TcpProxy
+from tests.support.sentinels import Sentinels
+from tests.support.world import World, eventually
+
+NODES = 30
+FAULTS_BETWEEN_CHECKS = 50
+_BOOKINGS = """local all = {}
+for _, key in ipairs(redis.call('KEYS', 'gpuslice:node:*')) do
+  for _, field in ipairs(redis.call('HKEYS', key)) do
+    if field:sub(1, 4) == 'pod:' then all[#all + 1] = key:sub(15) .. ' ' .. field:sub(5) end
+  end
+end
+return all"""
+
+
+class Chaos:
+    def __init__(self, world, judge, faults, seed):
+        self.world, self.judge, self.faults = world, judge, faults
+        self.order = random.Random(seed)
+        self.churn = Churn(world, judge, random.Random(seed))
+        self.settling = []
+
+    async def storm(self, faults, pods):
+        """Every kind of fault at least once, spread evenly over the pods."""
+        kinds = self.faults.kinds()
+        plan = [*kinds, *self.order.choices(list(kinds), list(kinds.values()), k=faults)][:faults]
+        self.order.shuffle(plan)
+        for start in range(0, faults, FAULTS_BETWEEN_CHECKS):
+            running = set()
+            for number, kind in enumerate(plan[start : start + FAULTS_BETWEEN_CHECKS]):
+                running.add(asyncio.create_task(self.faults.inflict(kind)))
+                node = asyncio.create_task(self.churn.disturb_a_node()) if number % 3 == 0 else None
+                goal = self.churn.created + pods / faults
+                while self.churn.created < goal or len(running) > 3:
+                    await asyncio.gather(self.churn.tick(4), asyncio.sleep(0.1))
+                    running = {task for task in running if not task.done() or task.result()}
+                await (node or asyncio.sleep(0))
+            await asyncio.gather(*running)
+            await self.check_in_the_calm()
+
+    async def check_in_the_calm(self):
+        started = time.monotonic()
+        await eventually(self._all_is_well, timeout=120)
+        self.settling.append(time.monotonic() - started)
+        for name in REPLICAS:
+            process = self.world.process(name)
+            assert process.exit_status is None, process.complaint("crashed")
+        print(self.churn.created, "pods,", self.faults.done.total(), "faults", file=sys.stderr)
+
+    async def _all_is_well(self):
+        nodes, pods = await self.world.nodes(), await self.world.pods()
+        assert {pod["spec"].get("nodeName") for pod in pods} <= {None, *self.judge.nodes}, "ghosts"
+        assert set(await self.faults.ask_redis("EVAL", _BOOKINGS, 0)) == {
+            f"{pod['spec']['nodeName']} {pod['metadata']['uid']}"
+            for pod in pods
+            if "nodeName" in pod["spec"] and checker.is_live(pod)
+        }, "leaked or missing bookings"
+        # Room that is kept for a large pod would make others wait, and rightly. So it leaves.
+        for pod in pods:
+            key = f"gpuslice:pod:{pod['metadata']['uid']}"
+            if "nodeName" not in pod["spec"] and await self.faults.ask_redis(
+                "HGET", key, "earmark"
+            ):
+                await self.churn.end(pod["metadata"]["name"])
+        assert checker.waiting_but_fitting(nodes, pods) == []
+        return True
+
+    async def clear(self):
+        self.judge.ours_to_end.update(self.judge.pods)
+        await self.world.call(
+            "DELETE", "/api/v1/namespaces/default/pods", {"gracePeriodSeconds": 0}
+        )
+        await self.world.call("DELETE", "/api/v1/nodes")
+
+        async def nothing_left():
+            lasting = ("gpuslice:meta", "gpuslice:lease", "gpuslice:namespaces", "gpuslice:stream:")
+            keys = await self.faults.ask_redis("KEYS", "*")
+            assert [key for key in keys if not key.startswith(lasting)] == []
+            return True
+
+        await eventually(nothing_left, timeout=60)
+
+    def report(self):
+        logged = self.world.logged
+        return {
+            "violations": self.judge.faults + self.judge.wrongly_ended(),
+            "unexpected errors": [e for n in REPLICAS for e in logged(n, "handler failed")][:3],
+            "faults": dict(self.faults.done, total=self.faults.done.total()),
+            "pods created": self.churn.created,
+            "pods bound": len(self.judge.bound_at),
+            "moments judged": self.judge.moments,
+            "nodes lost": self.churn.lost_nodes,
+            "pods force-deleted": len(self.judge.forced),
+            "reservations revoked": sum(len(logged(n, "revoked reservation")) for n in REPLICAS),
+            "rebuilds": sum(len(logged(name, "ledger rebuilt")) for name in REPLICAS),
+            "median booked memory": round(statistics.median(self.churn.fullness), 2),
+            "seconds to settle": [round(seconds, 1) for seconds in self.settling],
+        }
+
+
+async def second_api_server(cluster):
+    """For the services, on the same etcd. The judge and the workload keep the first."""
+    port, kubeconfig = free_port(), cluster.data / "doomed.kubeconfig"
+    flags = [*cluster.processes["kube-apiserver"].command[1:], f"--secure-port={port}"]
+    cluster.pki.write_kubeconfig(kubeconfig, f"https://127.0.0.1:{port}")
+    cluster.run("doomed-apiserver", "kube-apiserver", flags)
+    return port, Api(str(kubeconfig))
+
+
+async def run(folder, programs, faults, pods, seed):
+    async with LocalCluster(folder, programs, controllers="serviceaccount") as cluster:
+        world, started = World(cluster), time.monotonic()
+        port, world.doomed_api = await second_api_server(cluster)
+        token = cluster.pki.tokens.read_text().split(",")[0]
+        judge = Judge(cluster.server, cluster.pki.certificate, token)
+        async with (
+            world.doomed_api,
+            TcpProxy(port) as api_link,
+            TcpProxy(cluster.redis_port) as redis_link,
+            asyncio.TaskGroup() as group,
+        ):
+            watching = group.create_task(judge.watch())
+            chaos = Chaos(
+                world, judge, Faults(world, random.Random(seed), api_link, redis_link), seed
+            )
+            for _ in range(NODES):
+                await chaos.churn.add_node()
+            # First one Redis behind a proxy, then a primary and a replica under Sentinel.
+            await chaos.faults.start_services()
+            await chaos.storm(faults - faults // 2, pods / 2)
+            await world.stop(*REPLICAS)
+            sentinels = Sentinels(cluster)
+            await sentinels.start()
+            await chaos.faults.start_services(sentinels)
+            await chaos.storm(faults // 2, pods / 2)
+            await chaos.clear()
+            watching.cancel()
+        await world.close()
+        return chaos.report() | {"seconds": round(time.monotonic() - started)}
+
+
+async def main(faults=500, pods=20_000, seed=1):
+    folder = tempfile.mkdtemp(prefix="gpuslice-chaos-")
+    print(f"Logs go to {folder}", file=sys.stderr)
+    report = await run(Path(folder), await binaries.find(), faults, pods, seed)
+    print(json.dumps(report, indent=2))
+    return bool(report["violations"] or report["unexpected errors"])
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(main(*map(int, sys.argv[1:]))))
