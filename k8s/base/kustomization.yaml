@@ -13,6 +13,10 @@ configMapGenerator:
     namespace: gpuslice
     literals:
       - GPUSLICE_REDIS_URL=redis://redis:6379/0
+  - name: agent-settings
+    namespace: gpuslice-agent
+    literals:
+      - GPUSLICE_OVERUSE=warn
 
 resources:
   - namespace.yaml
@@ -22,6 +26,8 @@ resources:
   - binder.yaml
   - gc.yaml
   - network.yaml
+  - agent.yaml
+  - agent-rights.yaml
 
 patches:
   - path: common.yaml

@@ -2,6 +2,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [../../base]
+components: [../../components/nvidia-runtime] # On k3s it is never the default.
 
 replicas:
   - {name: watcher, count: 1}

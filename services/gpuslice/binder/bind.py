@@ -59,8 +59,11 @@ class Binder:
     async def _attempt(self, reservation: Reservation, live: PodObject | None) -> None:
         if reservation.revoking:
             return await self._give_up(reservation, "An earlier reservation was given up.")
-        if not reservation.node_exists:  # The API server would accept the Binding all the same.
+        if not (host := reservation.host):  # The API server would accept the Binding all the same.
             return await self._give_up(reservation, f"Node {reservation.node} vanished.")
+        # An agent closes its cards before it stops, and a pod that came later would fail.
+        if reservation.booking.cards.keys() - {c.uuid for c in host.cards if host.is_open(c)}:
+            return await self._give_up(reservation, f"Its card on {reservation.node} was closed.")
 
         pod = read_pod(live) if live else reservation.pod
         version = live.metadata.resource_version if live else reservation.resource_version

@@ -6,7 +6,7 @@ for another's libraries.
 
 import click
 
-from gpuslice.cli import doctor, ledger, local, services, status
+from gpuslice.cli import agent, doctor, ledger, local, services, status
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -20,6 +20,7 @@ def main() -> None:
 
 for command in (
     *services.COMMANDS,
+    agent.agent,
     *local.COMMANDS,
     status.status,
     doctor.doctor,

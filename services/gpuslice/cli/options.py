@@ -57,8 +57,16 @@ class Number(click.FloatRange):
         return number
 
 
+class _AnyCase(click.Choice[str]):
+    """Click's own would show the valid values in lower case."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> str:
+        spelt = {choice.casefold(): choice for choice in self.choices}
+        return super().convert(spelt.get(value.casefold(), value), param, ctx)
+
+
 def choice(*values: str) -> click.Choice[str]:
-    return click.Choice(values, case_sensitive=False)
+    return _AnyCase(values)
 
 
 def kubeconfig(default: str) -> Callable[[Command], Command]:

@@ -89,6 +89,7 @@ def _node(found: NodeObject) -> NodeView:
         for c in node.cards
     ]
     problems = [node.problem] if node.problem else []
+    problems += [f"Card {c.index} is closed: {c.problem}." for c in node.cards if c.problem]
     return NodeView(found.metadata.name, node.ready, found.spec.unschedulable, cards, problems)
 
 

@@ -45,7 +45,7 @@ class _Status(Record, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
-class _Deployment(Object, frozen=True):
+class _Workload(Object, frozen=True):
     spec: _Spec
     status: _Status = _Status()
 
@@ -62,7 +62,7 @@ async def version(api: Api) -> Finding:
 
 
 async def installation(api: Api, namespace: str) -> AsyncIterator[Finding]:
-    kind = listing.Kind(f"/apis/apps/v1/namespaces/{namespace}/deployments", _Deployment)
+    kind = listing.Kind(f"/apis/apps/v1/namespaces/{namespace}/deployments", _Workload)
     found = {d.metadata.name: d async for d in listing.each(api, kind, labelSelector=OURS)}
     if not found:
         yield Finding(
@@ -92,6 +92,23 @@ async def installation(api: Api, namespace: str) -> AsyncIterator[Finding]:
             account = Account(namespace, deployment.spec.template.spec.service_account_name)
             for finding in await _rights_of(api, service, account):
                 yield finding
+    async for finding in _agent(api):
+        yield finding
+
+
+async def _agent(api: Api) -> AsyncIterator[Finding]:
+    kind = listing.Kind("/apis/apps/v1/daemonsets", _Workload)
+    selector = f"{OURS},app.kubernetes.io/component=agent"
+    found = [daemons async for daemons in listing.each(api, kind, labelSelector=selector)]
+    if not found:
+        message = "There is no DaemonSet agent, so no container gets its cards."
+        yield Finding("installation", "error", message, "Run: kubectl apply -k k8s")
+    for daemons in found:
+        account = Account(
+            daemons.metadata.namespace, daemons.spec.template.spec.service_account_name
+        )
+        for finding in await _rights_of(api, "agent", account):
+            yield finding
 
 
 async def _may_install(api: Api) -> Finding:

@@ -8,6 +8,7 @@ from gpuslice_core.kube import listing
 from gpuslice_core.kube.api import Api
 from gpuslice_core.model import names
 from gpuslice_core.model.node import Node, read_node
+from gpuslice_core.model.objects import Condition
 from gpuslice_core.model.rivals import rival_resources
 from gpuslice_core.model.text import counted
 
@@ -17,7 +18,8 @@ _GPU_LABELS = {
     "nvidia.com/gpu.product",
     "feature.node.kubernetes.io/pci-10de.present",
 }
-_PUBLISH = f"Give each GPU node a {names.INVENTORY} annotation and {names.GPU} slots."
+_PUBLISH = "See that the agent runs there: kubectl get pods -A -l app.kubernetes.io/component=agent"
+_REPAIR = "See `nvidia-smi -q` and the kernel log on the node. It reopens by itself."
 _TURN_OFF = (
     "Drain each node and take the other plugin off it. With the NVIDIA GPU Operator, label it "
     "nvidia.com/gpu.deploy.device-plugin=false."
@@ -29,30 +31,41 @@ _Complaint = tuple[str, Level, str, str]
 async def check(api: Api) -> AsyncIterator[Finding]:
     complaints: defaultdict[_Complaint, list[str]] = defaultdict(list)
     offering = cards = 0
+    said = ""
     async for found in listing.each(api, listing.NODES):
         node = read_node(found)
         offering, cards = offering + bool(node.cards), cards + len(node.cards)
-        for complaint in _complaints(node):
+        if agent := found.condition(names.OFFERING):
+            said = f"The agent on {found.metadata.name} says: {agent.message}"
+        for complaint in _complaints(node, agent):
             complaints[complaint].append(found.metadata.name)
     if cards:
         yield Finding("nodes", "ok", f"{counted(cards, 'card')} on {counted(offering, 'node')}.")
     else:
-        yield Finding("nodes", "warning", "No node has an inventory of cards.", _PUBLISH)
+        yield Finding("nodes", "warning", "No node has an inventory of cards.", said or _PUBLISH)
     for (name, level, what, fix), where in complaints.items():
         yield Finding(name, level, f"{some(where)}: {what}.", fix)
     if not any(name == "plugins" for name, *_ in complaints):
         yield Finding("plugins", "ok", "No other GPU plugin offers cards.")
 
 
-def _complaints(node: Node) -> Iterator[_Complaint]:
+def _complaints(node: Node, agent: Condition | None) -> Iterator[_Complaint]:
     rivals = rival_resources(node.allocatable)
+    has_gpus = node.cards or rivals or _GPU_LABELS & node.labels.keys()
     if node.problem:
         yield "nodes", "error", node.problem, "Correct or remove the annotation."
-    elif not node.cards and (rivals or _GPU_LABELS & node.labels.keys()):
+    elif agent and agent.status != "True":
+        # On a node with no sign of a GPU, an agent that finds no card is right.
+        if has_gpus or agent.reason != "NoUsableCard":
+            yield "agent", "warning", f"it offers no card ({agent.reason})", agent.message
+    elif has_gpus and not node.cards:
         yield "nodes", "warning", "GPUs, but no inventory", _PUBLISH
     elif node.cards and names.GPU not in node.allocatable:
         yield "nodes", "warning", f"cards, but no {names.GPU} slots", _PUBLISH
-    if rivals and names.GPU in node.allocatable:
+    elif closed := [card for card in node.cards if not card.healthy]:
+        why = " ".join(f"Card {card.index}: {card.problem or 'unhealthy'}." for card in closed)
+        yield "agent", "warning", f"{counted(len(closed), 'card')} closed. {why[:-1]}", _REPAIR
+    if rivals and names.GPU in node.allocatable and any(card.healthy for card in node.cards):
         what = f"the same cards are also offered as {', '.join(rivals)}"
         yield "plugins", "error", what, _TURN_OFF
     elif rivals:

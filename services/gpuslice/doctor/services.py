@@ -7,7 +7,7 @@ import aiohttp
 import msgspec
 
 from gpuslice.doctor.cluster import OURS
-from gpuslice.doctor.finding import Finding
+from gpuslice.doctor.finding import Finding, Level
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube import listing
 from gpuslice_core.kube.api import Api
@@ -17,6 +17,8 @@ from gpuslice_core.model.objects import Condition, Container, Object
 from gpuslice_core.model.record import Record
 from gpuslice_core.runtime.service import Address
 
+_COMPONENT = "app.kubernetes.io/component"
+_AGENTS_ASKED = 5
 _IMAGE = "Build and push the image, and name it in k8s/base/kustomization.yaml."
 _FIXES = {
     "ErrImagePull": _IMAGE,
@@ -63,6 +65,10 @@ class _Pod(Object, frozen=True):
     spec: _Spec
     status: _Status = _Status()
 
+    @property
+    def ready(self) -> bool:
+        return any((c.type, c.status) == ("Ready", "True") for c in self.status.conditions)
+
 
 class Services:
     def __init__(self, api: Api, namespace: str) -> None:
@@ -71,15 +77,24 @@ class Services:
         self.redis: Facts | None = None  # As a service sees it.
 
     async def in_cluster(self) -> AsyncIterator[Finding]:
-        kind = listing.Kind(f"/api/v1/namespaces/{self._namespace}/pods", _Pod)
+        kind = listing.Kind(listing.PODS.path, _Pod)
         pods = [
             pod
             async for pod in listing.each(self._api, kind, labelSelector=OURS)
             if not pod.metadata.deletion_timestamp and pod.status.phase != "Failed"
         ]
-        self.any_found |= bool(pods)
-        for finding in await asyncio.gather(*(self._of_pod(kind.path, pod) for pod in pods)):
+        agents = [pod for pod in pods if pod.metadata.labels.get(_COMPONENT) == "agent"]
+        others = [p for p in pods if p.metadata.namespace == self._namespace and p not in agents]
+        # There may be thousands of agents, so only some of those that are not ready are asked.
+        unready = [pod for pod in agents if not pod.ready]
+        self.any_found |= bool(others)
+        for finding in await asyncio.gather(*map(self._of_pod, others + unready[:_AGENTS_ASKED])):
             yield finding
+        if agents:
+            level: Level = "error" if unready else "ok"
+            message = f"{len(agents) - len(unready)} of {len(agents)} agents are ready."
+            fix = f"See: kubectl get pods -A -o wide -l {_COMPONENT}=agent" if unready else ""
+            yield Finding("agent", level, message, fix)
 
     async def at(self, addresses: Sequence[Address]) -> AsyncIterator[Finding]:
         for host, port in addresses:
@@ -96,9 +111,10 @@ class Services:
             else:
                 yield self._of_report(f"{report.service} at {where}", report)
 
-    async def _of_pod(self, pods: str, pod: _Pod) -> Finding:
-        name, status = pod.metadata.name, pod.status
-        logs = f"See: kubectl -n {self._namespace} logs {name} --all-containers"
+    async def _of_pod(self, pod: _Pod) -> Finding:
+        name, namespace, status = pod.metadata.name, pod.metadata.namespace, pod.status
+        pods = f"/api/v1/namespaces/{namespace}/pods"
+        logs = f"See: kubectl -n {namespace} logs {name} --all-containers"
         ports = [p.container_port for c in pod.spec.containers for p in c.ports if p.name == "http"]
         if ports and status.phase == "Running":
             try:
@@ -108,7 +124,7 @@ class Services:
                 pass  # Many API servers cannot reach pods. What the kubelet says will do.
 
         conditions = {condition.type: condition for condition in status.conditions}
-        if "Ready" in conditions and conditions["Ready"].status == "True":
+        if pod.ready:
             return Finding("services", "ok", f"{name} is ready.")
         for container in status.init_container_statuses + status.container_statuses:
             if (waiting := container.state.waiting) and waiting.reason != "PodInitializing":
@@ -116,7 +132,7 @@ class Services:
                 return Finding("services", "error", message, _FIXES.get(waiting.reason, logs))
         if (placed := conditions.get("PodScheduled")) is None or placed.status != "True":
             message = f"{name} has no node. {placed.message if placed else ''}".strip()
-            fix = f"See: kubectl -n {self._namespace} describe pod {name}"
+            fix = f"See: kubectl -n {namespace} describe pod {name}"
             return Finding("services", "error", message, fix)
         return Finding("services", "error", f"{name} is not ready.", logs)
 

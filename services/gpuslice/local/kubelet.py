@@ -1,12 +1,9 @@
 """One process that plays the kubelet for every simulated node that exists and is Ready."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Generic
 
 import structlog
 
@@ -17,7 +14,7 @@ from gpuslice_core.errors import Outage
 from gpuslice_core.kube import listing, nodes, pods
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError, Conflict, NotFound, Refused
-from gpuslice_core.kube.listing import Reflector, T
+from gpuslice_core.kube.kept import Kept
 from gpuslice_core.model.objects import NodeObject, PodObject
 from gpuslice_core.runtime.health import Pulse
 from gpuslice_core.runtime.service import Task
@@ -28,43 +25,14 @@ _HEARTBEAT_SECONDS = 240  # Between rounds over all nodes. The controller manage
 _AT_ONCE = 8
 
 
-@dataclass
-class _Kept(Generic[T]):
-    """The objects of one kind that are of interest."""
-
-    key: Callable[[T], str]
-    interesting: Callable[[T], bool]
-    changed: asyncio.Event
-    items: dict[str, T] = field(default_factory=dict)
-    pulse: Pulse | None = None
-
-    async def apply(self, changes: list[tuple[T, bool]]) -> None:
-        for item, gone in changes:
-            if not gone and self.interesting(item):
-                self.items[self.key(item)] = item
-            else:
-                self.items.pop(self.key(item), None)
-        self.changed.set()
-        if self.pulse:
-            self.pulse.ok()
-
-    async def keep_only(self, listed: set[str]) -> None:
-        self.items = {key: item for key, item in self.items.items() if key in listed}
-
-    def follower(self, api: Api, kind: listing.Kind[T], **selectors: str) -> Task:
-        async def follow(pulse: Pulse) -> None:
-            self.pulse = pulse
-            await Reflector(api, kind, self, **selectors).follow()
-
-        return follow
-
-
 class Kubelet:
     def __init__(self, api: Api, to_create: list[Manifest]) -> None:
         self._api, self._to_create = api, to_create
         self._changed = asyncio.Event()
-        self._nodes = _Kept[NodeObject](lambda n: n.metadata.name, lambda n: n.ready, self._changed)
-        self._pods = _Kept[PodObject](lambda pod: pod.metadata.uid, _has_a_future, self._changed)
+        self._nodes = Kept[NodeObject](
+            lambda n: n.metadata.name, lambda n: n.ready, self._changed.set
+        )
+        self._pods = Kept[PodObject](lambda pod: pod.metadata.uid, _has_a_future, self._changed.set)
 
     def tasks(self) -> dict[str, Task]:
         return {
@@ -89,7 +57,8 @@ class Kubelet:
                 await asyncio.gather(*(self._advance(pod, now) for pod in batch))
                 continue
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), 0.5)
+                async with asyncio.timeout(0.5):
+                    await self._changed.wait()
 
     async def _advance(self, pod: PodObject, now: datetime) -> None:
         """Each write comes back through the watch, and that brings the next step."""

@@ -20,7 +20,7 @@ T = TypeVar("T", bound=Object)
 _PAGE = 500
 _PAGE_TIMEOUT = 60
 # A connection that died silently looks like a quiet cluster until the watch is due to end.
-_WATCH_SECONDS = 20
+WATCH_SECONDS = 20
 # A watch from a version that the server has not reached, as after an etcd restore, stays silent.
 _RELIST_SECONDS = 600
 
@@ -89,7 +89,15 @@ class Sink(Protocol[T]):
 class Reflector(Generic[T]):
     """Keeps a sink in step with one kind of object."""
 
-    def __init__(self, api: Api, kind: Kind[T], sink: Sink[T], **selectors: str) -> None:
+    def __init__(
+        self,
+        api: Api,
+        kind: Kind[T],
+        sink: Sink[T],
+        watch_seconds: int = WATCH_SECONDS,
+        **selectors: str,
+    ) -> None:
+        self._watch_seconds = watch_seconds
         self._api, self._kind, self._sink, self._selectors = api, kind, sink, selectors
         self._version = ""
         self._listed_at = 0.0
@@ -123,7 +131,7 @@ class Reflector(Generic[T]):
             "watch": "true",
             "resourceVersion": self._version,
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": _WATCH_SECONDS,
+            "timeoutSeconds": self._watch_seconds,
             **self._selectors,
         }
         await self._sink.apply([])  # Shows that we are alive, however quiet the cluster.
@@ -144,7 +152,8 @@ class Reflector(Generic[T]):
 
     async def _lines(self, query: dict[str, str | int]) -> AsyncGenerator[list[bytes], None]:
         """All complete lines that have arrived, however long they are."""
-        async with self._api.open("GET", self._kind.path, None, query, _WATCH_SECONDS + 5) as reply:
+        timeout = self._watch_seconds + 5
+        async with self._api.open("GET", self._kind.path, None, query, timeout) as reply:
             partial: list[bytes] = []
             async for chunk in reply.content.iter_any():
                 complete, newline, rest = chunk.rpartition(b"\n")

@@ -92,6 +92,17 @@ async def force_delete(api: Api, pod: PodRef) -> None:
         raise NotFound(str(error)) from None
 
 
+async def evict(api: Api, pod: PodRef) -> None:
+    """Unlike a deletion, this respects disruption budgets."""
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}},
+    }
+    await api.send("POST", f"{path(pod)}/eviction", eviction)
+
+
 async def patch_status(api: Api, pod: PodRef, status: object, resource_version: str = "") -> bytes:
     """A strategic patch. Server-side apply fails on pods that list a pull secret twice."""
     metadata = {"uid": pod.uid} | (

@@ -38,7 +38,9 @@ NEEDED = {
     ),
     "binder": _rights("pods/binding create", "pods get", "pods/status patch", "events create"),
     "gc": _rights("nodes get list", "pods get list delete", "pods/status patch", "events create"),
+    "agent": _rights("nodes list watch", "nodes/status patch", "pods list watch", "events create"),
 }
+TO_EVICT = _rights("pods/eviction create")
 
 
 class _Verdict(Record, frozen=True):
@@ -49,9 +51,9 @@ class _Review(Record, frozen=True):
     status: _Verdict
 
 
-async def require(api: Api, service: str) -> None:
+async def require(api: Api, service: str, needed: Sequence[Right] = ()) -> None:
     """Raises an outage that names each right which our own account lacks."""
-    if lacking := await missing(api, NEEDED[service]):
+    if lacking := await missing(api, needed or NEEDED[service]):
         who = f"The {service}'s account"
         raise Denied(" ".join(missing_right(who, r.verb, r.resource) for r in lacking))
 

@@ -7,6 +7,7 @@ import msgspec
 from gpuslice_core.bus.store import Store
 from gpuslice_core.ledger import keys, scripts
 from gpuslice_core.model.booking import Booking
+from gpuslice_core.model.node import Node
 from gpuslice_core.model.pod import Pod
 
 MAX_BACKOFF = 30
@@ -17,7 +18,7 @@ class Reservation:
     id: str
     revoking: bool
     node: str
-    node_exists: bool
+    host: Node | None  # None if it has vanished.
     pod: Pod
     resource_version: str  # The pod's, as the ledger held it when this was read.
     booking: Booking
@@ -28,12 +29,12 @@ async def get(store: Store, uid: str) -> Reservation | None:
     (found,) = await scripts.run(store, "reservations", uids=[uid])
     if not found:
         return None
-    reservation_id, state, node, node_exists, pod, resource_version, booking = found
+    reservation_id, state, node, host, pod, resource_version, booking = found
     return Reservation(
         id=reservation_id.decode(),
         revoking=state != b"reserved",
         node=node.decode(),
-        node_exists=bool(node_exists),
+        host=msgspec.json.decode(host, type=Node) if host else None,
         pod=msgspec.json.decode(pod, type=Pod),
         resource_version=resource_version.decode(),
         booking=msgspec.json.decode(booking, type=Booking),

@@ -23,6 +23,8 @@ class Card(Record, frozen=True):
     model: Annotated[str, Meta(max_length=128)]
     memory_mib: Mebibytes = field(name="memoryMiB")
     healthy: bool
+    shared_memory: bool = False  # Its memory is the node's RAM.
+    problem: str = ""  # Why it is not healthy.
 
 
 class _Inventory(Record, frozen=True):

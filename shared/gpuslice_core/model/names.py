@@ -9,12 +9,16 @@ COMPUTE = "gpuslice.io/compute"
 
 # Pod annotations.
 ASSIGNMENT = "gpuslice.io/assignment"
+CAPS = "gpuslice.io/caps"
 MODELS = "gpuslice.io/models"
 POLICY = "gpuslice.io/policy"
 
 # Node annotations.
 INVENTORY = "gpuslice.io/inventory"
 CORDONED = "gpuslice.io/cordoned-gpus"
+
+# The node condition that says whether the agent offers cards, and why not.
+OFFERING = "gpuslice.io/Offering"
 
 # The pod condition that is rewritten to make Bindings in flight fail.
 FENCE = "gpuslice.io/Fence"

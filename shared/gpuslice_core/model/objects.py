@@ -139,6 +139,7 @@ class PodSpec(Record, frozen=True):
 
 class ContainerStatus(Record, frozen=True):
     name: str
+    container_id: str = field(name="containerID", default="")
     resources: Resources | None = None
     allocated_resources: dict[str, str] = {}
 
@@ -194,6 +195,7 @@ class NodeSpec(Record, frozen=True):
 
 
 class NodeStatus(Record, frozen=True):
+    capacity: dict[str, str] = {}
     allocatable: dict[str, str] = {}
     conditions: tuple[Condition, ...] = ()
 
@@ -201,6 +203,9 @@ class NodeStatus(Record, frozen=True):
 class NodeObject(Object, frozen=True):
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((found for found in self.status.conditions if found.type == kind), None)
 
     @property
     def ready(self) -> bool:

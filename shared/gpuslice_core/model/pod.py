@@ -2,6 +2,7 @@
 
 from gpuslice_core.errors import InputError
 from gpuslice_core.model import names
+from gpuslice_core.model.caps import read_caps
 from gpuslice_core.model.lane import kube_lane_features
 from gpuslice_core.model.objects import MAX_POD_BYTES, PodObject, PodRef, PodSpec
 from gpuslice_core.model.record import Record
@@ -50,6 +51,10 @@ def read_pod(pod: PodObject) -> Pod:
         requests, problem = read_requests(spec), _wrong_lane(spec)
     except InputError as error:
         requests, problem = (), str(error)
+    try:
+        read_caps(meta.annotations)  # Better that it waits now than fails on its node.
+    except InputError as error:
+        problem = str(error)
     if pod.oversized:
         problem = (
             f"The pod is over {MAX_POD_BYTES // 1024} KiB of JSON, which is the limit. "

@@ -73,6 +73,7 @@ class Cluster:
         self.resident_ports: Index[HostPort] = Index()
         self.anti_affinity: Index[AntiAffinity] = Index()
         self.owners: Index[str] = Index()
+        self.shared_sizes: Index[int] = Index()  # Nodes whose cards use their RAM, by card size.
         # How many nodes have each set of cards, as (model, size), whether open or not.
         self.card_sets: Counter[tuple[tuple[str, int], ...]] = Counter()
 
@@ -129,6 +130,8 @@ class Cluster:
             self.labels.count(label, host.at, change)
         for booking in host.bookings.values():
             self._index_booking(booking, host.at, change)
+        if host.free.shared:
+            self.shared_sizes.count(max(host.free.shared.values()), host.at, change)
         cards = tuple(sorted((card.model, card.memory_mib) for card in host.node.cards))
         self.card_sets[cards] += change
         if not self.card_sets[cards]:

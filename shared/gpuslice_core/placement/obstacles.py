@@ -10,6 +10,7 @@ from gpuslice_core.model.pod import Needs
 from gpuslice_core.model.request import Request
 from gpuslice_core.model.selectors import HostPort
 from gpuslice_core.placement.cluster import CLOSURES, Cluster, Index
+from gpuslice_core.placement.room import ram_with_cards
 from gpuslice_core.placement.table import Mask, Table
 
 _SHORTAGES = {
@@ -35,7 +36,7 @@ def obstacles(cluster: Cluster, needs: Needs) -> Iterator[Obstacle]:
     hold all of a pod's containers together. `choose_cards` settles that.
     """
     yield from _rules(cluster, needs)
-    yield from _shortages(cluster.free, needs)
+    yield from _shortages(cluster, cluster.free, needs)
     yield from _neighbours(cluster, needs, cluster.ports)
 
 
@@ -51,7 +52,7 @@ def candidates_once_drained(cluster: Cluster, needs: Needs) -> Mask:
     return _clear_of(
         cluster,
         _rules(cluster, needs),
-        _shortages(cluster.capacity, needs),
+        _shortages(cluster, cluster.capacity, needs),
         _neighbours(cluster, needs, cluster.resident_ports),
     )
 
@@ -72,13 +73,18 @@ def _rules(cluster: Cluster, needs: Needs) -> Iterator[Obstacle]:
             yield Obstacle(closure, cluster.closure == code)
 
 
-def _shortages(table: Table, needs: Needs) -> Iterator[Obstacle]:
+def _shortages(cluster: Cluster, table: Table, needs: Needs) -> Iterator[Obstacle]:
     for request in needs.requests:
         holding = table.holding(request, needs.models).sum(axis=0, dtype=np.int8)
         yield Obstacle(f"without room for {request}", holding < request.cards, request)
     for name, amount in needs.resources.items():
         what = _SHORTAGES.get(name, f"with too little free {name}")
         yield Obstacle(what, table.lacks(name, amount))
+    for size, positions in cluster.shared_sizes.at.items() if needs.requests else ():
+        where = np.zeros_like(cluster.vacant)
+        where[list(positions)] = True
+        where &= table.lacks("memory", ram_with_cards(needs, size))
+        yield Obstacle("with too little free memory for a card that shares it", where)
 
 
 def _neighbours(cluster: Cluster, needs: Needs, ports: Index[HostPort]) -> Iterator[Obstacle]:

@@ -65,7 +65,7 @@ def room_for(host: Host, needs: Needs, rank: Rank) -> Room | None:
         if any(kept.collides(port) for kept in earmark.booking.ports for port in needs.ports):
             return None
         room = room.without(earmark.booking)
-    return room if room.covers(needs.resources) else None
+    return room if room.covers(needs) else None
 
 
 def usable_cards(host: Host, room: Room, needs: Needs) -> dict[str, Space]:

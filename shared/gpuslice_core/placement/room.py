@@ -5,8 +5,10 @@ from typing import NamedTuple, Self
 
 from gpuslice_core.model.booking import Booking
 from gpuslice_core.model.node import Node
+from gpuslice_core.model.pod import Needs
+from gpuslice_core.model.quantity import MIB
 from gpuslice_core.model.request import Request
-from gpuslice_core.model.resources import Amounts
+from gpuslice_core.model.resources import Amounts, peak
 
 
 class Space(NamedTuple):
@@ -28,6 +30,7 @@ class Space(NamedTuple):
 class Room(NamedTuple):
     resources: Amounts
     cards: dict[str, Space]  # By UUID. Only cards that are open to new pods.
+    shared: dict[str, int]  # The size of each card whose memory is the node's RAM, open or not.
 
     @classmethod
     def of(cls, node: Node, bookings: Iterable[Booking]) -> Self:
@@ -36,7 +39,8 @@ class Room(NamedTuple):
             for card in node.cards
             if node.is_open(card)
         }
-        room = cls(dict(node.allocatable), cards)
+        shared = {card.uuid: card.memory_mib for card in node.cards if card.shared_memory}
+        room = cls(dict(node.allocatable), cards, shared)
         for booking in bookings:
             room.take(booking)
         return room
@@ -47,6 +51,9 @@ class Room(NamedTuple):
             if name in self.resources:
                 self.resources[name] = max(self.resources[name] - amount, -1)
         for uuid, charge in booking.cards.items():
+            if uuid in self.shared:
+                left = self.resources.get("memory", 0) - charge.memory_mib * MIB
+                self.resources["memory"] = max(left, -1)
             if space := self.cards.get(uuid):
                 memory = 0 if charge.whole else max(space.memory - charge.memory_mib, -1)
                 self.cards[uuid] = Space(
@@ -54,9 +61,18 @@ class Room(NamedTuple):
                 )
 
     def without(self, booking: Booking) -> "Room":
-        room = Room(dict(self.resources), dict(self.cards))
+        room = Room(dict(self.resources), dict(self.cards), self.shared)
         room.take(booking)
         return room
 
-    def covers(self, resources: Amounts) -> bool:
+    def covers(self, needs: Needs) -> bool:
+        resources = needs.resources
+        if self.shared and needs.requests:
+            resources = resources | {"memory": ram_with_cards(needs, max(self.shared.values()))}
         return all(self.resources.get(name, 0) >= amount for name, amount in resources.items())
+
+
+def ram_with_cards(needs: Needs, card_mib: int) -> int:
+    """The RAM that a pod takes where cards of this size have no memory of their own."""
+    uses = ((r.role, {"": r.cards * r.memory_on(card_mib) * MIB}) for r in needs.requests)
+    return needs.resources.get("memory", 0) + peak(uses)[""]

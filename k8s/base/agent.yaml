@@ -1,0 +1,89 @@
+# A device plugin needs the kubelet's folders, which no restricted namespace allows. So the agent
+# has a namespace to itself, away from the Redis password.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: gpuslice-agent
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+    pod-security.kubernetes.io/warn: privileged
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: agent
+  namespace: gpuslice-agent
+  labels: {app.kubernetes.io/component: agent}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/component: agent}
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%, maxSurge: 0} # Two on a node would share one socket.
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: gpuslice, app.kubernetes.io/component: agent}
+    spec:
+      serviceAccountName: agent
+      priorityClassName: gpuslice
+      enableServiceLinks: false
+      hostPID: true # NVML names processes by their ids on the host.
+      nodeSelector: {kubernetes.io/os: linux}
+      tolerations: [{operator: Exists}]
+      terminationGracePeriodSeconds: 30 # It takes up to 20 s to finish admissions.
+      containers:
+        - name: gpuslice
+          image: gpuslice
+          args: [agent]
+          envFrom:
+            - configMapRef: {name: agent-settings}
+          env:
+            - name: GPUSLICE_NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            - {name: GPUSLICE_LISTEN, value: "*:9800"}
+            # These have the NVIDIA runtime add NVML and every card.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+          ports:
+            - {name: http, containerPort: 9800}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: 20m, memory: 96Mi}
+            limits: {memory: 256Mi}
+          securityContext:
+            runAsUser: 0 # The kubelet's sockets are root's.
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+      volumes:
+        - name: device-plugins
+          hostPath: {path: /var/lib/kubelet/device-plugins}
+        - name: pod-resources
+          hostPath: {path: /var/lib/kubelet/pod-resources}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: metrics-only
+  namespace: gpuslice-agent
+spec:
+  podSelector: {}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 9800}]

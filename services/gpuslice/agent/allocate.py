@@ -1,0 +1,79 @@
+"""Answering the kubelet's `Allocate`. It keeps no state, so a call may be repeated."""
+
+import asyncio
+import time
+
+import structlog
+from prometheus_client import Counter, Histogram
+
+from gpuslice.agent import admission, kubelet
+from gpuslice.agent.admission import Candidate, Served
+from gpuslice.agent.handover import Grant, grant
+from gpuslice.agent.view import View
+from gpuslice_core.errors import InputError, Outage
+from gpuslice_core.kube import listing
+from gpuslice_core.kube.errors import ApiError
+from gpuslice_core.model.caps import read_caps
+from gpuslice_core.model.objects import PodObject
+
+log = structlog.get_logger()
+ALLOCATIONS = Counter("gpuslice_allocations", "Calls of Allocate, by result.", ["result"])
+LATENCY = Histogram("gpuslice_allocate_seconds", "Time to answer Allocate.")
+
+# A refusal fails the pod for good, but until we answer the node admits no pod at all.
+_PATIENCE = 10
+
+
+async def allocate(view: View, slots: int) -> Grant:
+    """Raises `InputError` with the words that the pod's owner will see."""
+    try:
+        with LATENCY.time():
+            return await _allocate(view, slots)
+    except InputError as refusal:
+        ALLOCATIONS.labels("refused").inc()
+        log.warning("refused", cause=str(refusal))
+        raise
+
+
+async def _allocate(view: View, slots: int) -> Grant:
+    started = time.perf_counter()
+    (pod, container), pods, served = await _identify(view, slots)
+    try:
+        if rivalry := view.rivalry():
+            raise InputError(rivalry)
+        assignment = admission.vouch(pod, pods, served, view.found.cards)
+        caps = read_caps(pod.metadata.annotations, view.settings.caps)
+    except InputError as error:
+        raise InputError(f"gpuslice gives the pod {pod.ref} no card. {error}") from None
+    ALLOCATIONS.labels("granted").inc()
+    cards = [share.uuid for share in assignment[container]]
+    seconds = round(time.perf_counter() - started, 4)
+    log.info("granted", pod=str(pod.ref), container=container, cards=cards, seconds=seconds)
+    return grant(assignment, container, caps, view.found, view.settings)
+
+
+async def _identify(view: View, slots: int) -> tuple[Candidate, list[PodObject], Served]:
+    settings, doubt = view.settings, "The kubelet or the API server did not answer."
+    try:
+        async with asyncio.timeout(_PATIENCE):
+            while True:
+                try:
+                    listed = await kubelet.list_pods(settings)
+                    # Not from our watch, which may lag the kubelet's and so miss the very pod.
+                    on_node = listing.each(view.api, listing.PODS, fieldSelector=view.on_node)
+                    pods, served = [pod async for pod in on_node], kubelet.served(settings)
+                except (Outage, ApiError) as error:
+                    doubt = str(error)
+                else:
+                    found = list(admission.candidates(pods, listed, served, slots))
+                    if len(found) == 1:
+                        return found[0], pods, served
+                    if not found:
+                        raise InputError(
+                            "gpuslice finds no pod that awaits these cards. It was deleted, is a "
+                            "static pod, or ran before and the kubelet has lost its checkpoint."
+                        )
+                    doubt = f"It may be {' or '.join(str(c.pod.ref) for c in found[:5])}."
+                await asyncio.sleep(0.05)
+    except TimeoutError:
+        raise InputError(f"gpuslice cannot tell which pod is being admitted. {doubt}") from None

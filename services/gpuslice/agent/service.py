@@ -1,0 +1,90 @@
+"""The agent's tasks, and how it leaves a node."""
+
+import asyncio
+import time
+from functools import partial
+
+import structlog
+
+from gpuslice.agent import admission, kubelet
+from gpuslice.agent.discovery import Discovery
+from gpuslice.agent.nvml import Nvml
+from gpuslice.agent.plugin import Plugin
+from gpuslice.agent.publish import keep_published, publish
+from gpuslice.agent.settings import Settings
+from gpuslice.agent.usage import Usage
+from gpuslice.agent.view import View
+from gpuslice_core.errors import Outage
+from gpuslice_core.kube import listing, rights
+from gpuslice_core.kube.api import Api
+from gpuslice_core.kube.errors import ApiError
+from gpuslice_core.runtime.health import Pulse
+from gpuslice_core.runtime.service import Task, probe
+
+log = structlog.get_logger()
+
+_QUIET = 2  # Seconds in which a Binding that was on its way when the node closed will arrive.
+_LONGEST_GOODBYE = 20
+_WATCH_SECONDS = 120  # There is an agent on every node, so each asks the API server little.
+
+
+class Agent:
+    def __init__(self, api: Api, settings: Settings) -> None:
+        self._view = View(api, settings)
+        self._plugin = Plugin(self._view)
+        self._nvml = Nvml()
+        self._discovery = Discovery(self._nvml, settings)
+        self._usage = Usage(self._view)
+
+    def tasks(self) -> dict[str, Task]:
+        view, api = self._view, self._view.api
+        needed = rights.NEEDED["agent"] + (rights.TO_EVICT if view.settings.evict else ())
+        own = f"metadata.name={view.settings.node}"
+        return {
+            "node": view.nodes.follower(api, listing.NODES, _WATCH_SECONDS, fieldSelector=own),
+            "pods": view.pods.follower(
+                api, listing.PODS, _WATCH_SECONDS, fieldSelector=view.on_node
+            ),
+            "cards": self._scan,
+            "usage": self._measure,
+            "plugin": self._plugin.run,
+            "publish": partial(keep_published, view),
+            "rights": probe(lambda: rights.require(api, "agent", needed), every=60),
+        }
+
+    async def leave(self) -> None:
+        """A pod that is bound while no plugin runs fails for good. So close the node first."""
+        view = self._view
+        try:
+            if view.complete and not view.unplugged:
+                view.unplugged = "the agent is stopped"
+                async with asyncio.timeout(_LONGEST_GOODBYE):
+                    await publish(view)
+                    await self._finish_admissions()
+        except (Outage, ApiError, TimeoutError) as error:
+            log.warning("leaving in haste", cause=str(error) or "Pods still await admission.")
+        finally:
+            await self._plugin.close()
+
+    async def _finish_admissions(self) -> None:
+        view, busy_at = self._view, time.monotonic()
+        while time.monotonic() - busy_at < _QUIET:
+            await asyncio.sleep(0.2)
+            served = kubelet.served(view.settings)
+            async for pod in listing.each(view.api, listing.PODS, fieldSelector=view.on_node):
+                if admission.unserved(pod, served):
+                    busy_at = time.monotonic()
+
+    async def _scan(self, pulse: Pulse) -> None:
+        view = self._view
+        while True:
+            view.found, view.scanned = await asyncio.to_thread(self._discovery.scan), True
+            view.changed.set()
+            pulse.ok()
+            await asyncio.sleep(view.settings.poll)
+
+    async def _measure(self, pulse: Pulse) -> None:
+        while True:
+            pulse.ok()
+            await asyncio.sleep(self._view.settings.poll)
+            await self._usage.review(await asyncio.to_thread(self._nvml.processes))

@@ -1,0 +1,62 @@
+"""What the agent's tasks know together: the cards, the node and its pods."""
+
+import asyncio
+
+from gpuslice.agent.discovery import Found
+from gpuslice.agent.settings import Settings
+from gpuslice_core.kube.api import Api
+from gpuslice_core.kube.kept import Kept
+from gpuslice_core.model import names
+from gpuslice_core.model.inventory import MAX_CARDS
+from gpuslice_core.model.objects import NodeObject, PodObject
+from gpuslice_core.model.quantity import units
+from gpuslice_core.model.resources import amounts, pod_resources
+from gpuslice_core.model.rivals import rival_resources
+
+# Slots are no limit that is meant to bind, and the kubelet frees them later than the ledger does.
+SLOTS_PER_CARD = 256
+
+
+class View:
+    def __init__(self, api: Api, settings: Settings) -> None:
+        self.api, self.settings = api, settings
+        self.on_node = f"spec.nodeName={settings.node}"
+        self.changed = asyncio.Event()
+        self.nodes = Kept[NodeObject](lambda n: n.metadata.name, lambda _: True, self.changed.set)
+        self.pods = Kept[PodObject](lambda p: p.metadata.uid, _is_live, self.changed.set)
+        self.found = Found()
+        self.scanned = False
+        self.unplugged = "the agent has yet to register with the kubelet"  # Empty while it serves.
+
+    @property
+    def node(self) -> NodeObject | None:
+        return self.nodes.items.get(self.settings.node)
+
+    @property
+    def complete(self) -> bool:
+        return self.scanned and self.pods.listed and self.node is not None
+
+    def rivalry(self) -> str:
+        """Why the cards may be in another plugin's hands."""
+        if self.node and (rivals := rival_resources(amounts(self.node.status.allocatable))):
+            return (
+                f"Another GPU plugin offers {', '.join(rivals)} on this node. Remove it; "
+                "with the GPU Operator, label the node nvidia.com/gpu.deploy.device-plugin=false."
+            )
+        for pod in self.pods.items.values():
+            if rivals := rival_resources(pod_resources(pod)):
+                return (
+                    f"The pod {pod.ref} still holds {rivals[0]} of another plugin. Drain the node."
+                )
+        return ""
+
+    def slots(self) -> int:
+        """Never fewer than before: a kubelet that restarts kills the pods that no longer fit."""
+        before = units(self.node.status.capacity.get(names.GPU, "0")) if self.node else 0
+        holders = any(names.GPU in pod_resources(pod) for pod in self.pods.items.values())
+        wanted = 0 if self.rivalry() and not holders else SLOTS_PER_CARD * len(self.found.cards)
+        return max(min(before, SLOTS_PER_CARD * MAX_CARDS), wanted)
+
+
+def _is_live(pod: PodObject) -> bool:
+    return not pod.finished

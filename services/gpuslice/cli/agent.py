@@ -1,0 +1,148 @@
+"""`gpuslice agent`."""
+
+import re
+import socket
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpuslice.cli import options, services
+from gpuslice.cli.options import Number, choice, option
+from gpuslice_core.errors import InputError
+from gpuslice_core.model.caps import CAPS
+from gpuslice_core.model.quantity import MIB, mebibytes, units
+
+_FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
+_SECONDS = Number(0.01, 10**6)
+
+
+class _Size(click.ParamType[int]):
+    name = "size"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> int:
+        try:
+            size = units(value)
+        except InputError:
+            size = -1
+        if size and size < MIB:
+            self.fail(f"{value!r} is not 0, or a size with its unit, such as 512Mi or 4Gi.")
+        return mebibytes(value)
+
+
+class _Budget(click.ParamType[tuple[int, int]]):
+    """Mebibytes, or else a percentage."""
+
+    name = "size|percent"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[int, int]:
+        if not value.endswith("%"):
+            return _Size().convert(value, param, ctx), 0
+        if not re.fullmatch(r"(100|[0-9]{1,2})%", value):
+            self.fail(f"{value!r} is not a whole percentage from 0% to 100%.")
+        return 0, int(value[:-1])
+
+
+@click.command()
+@option("--node-name", type=options.Name(), help="This node's name. Default: the host name.")
+@option(
+    "--kubelet-dir",
+    type=_FOLDER,
+    default="/var/lib/kubelet",
+    help="Holds the kubelet's device-plugins and pod-resources.",
+)
+@option("--host-root", type=_FOLDER, default="/", help="Under which a Jetson's files are sought.")
+@option(
+    "--memory-margin",
+    type=_Size(),
+    default="0",
+    help="Kept from pods on each card, beside the driver's reserve.",
+)
+@option(
+    "--shared-memory",
+    type=_Budget(),
+    default="50%",
+    help="How much of the node's RAM pods may book on a card that has no memory of its own.",
+)
+@option(
+    "--handover",
+    type=choice("env", "cdi"),
+    default="env",
+    help="By NVIDIA_VISIBLE_DEVICES, or as CDI devices.",
+)
+@option(
+    "--memory-unit",
+    type=choice("GiB", "MiB"),
+    default="GiB",
+    help="Of the ALIYUN_COM_GPU_MEM_* variables.",
+)
+@option(
+    "--caps",
+    type=choice(*CAPS),
+    multiple=True,
+    help="Cap this framework in pods without a gpuslice.io/caps annotation; repeatable.",
+)
+@option(
+    "--overuse",
+    type=choice("warn", "evict"),
+    default="warn",
+    help="What is done about a pod that keeps using more memory than it booked.",
+)
+@option(
+    "--overuse-grace",
+    type=_SECONDS,
+    default=60,
+    metavar="SECONDS",
+    help="How long overuse may last.",
+)
+@option(
+    "--overuse-tolerance",
+    type=_Size(),
+    default="512Mi",
+    help="The excess that does not count. Framework caps leave out the CUDA context.",
+)
+@option(
+    "--health-recovery",
+    type=_SECONDS,
+    default=60,
+    metavar="SECONDS",
+    help="How long a card stays closed after its last hardware fault.",
+)
+@option(
+    "--poll-interval",
+    type=Number(0.01, 60),
+    default=2,
+    metavar="SECONDS",
+    help="How often NVML is asked about health and use.",
+)
+@options.kubeconfig("the service account")
+@services.service_options(9805)
+def agent(**flags: Any) -> None:
+    """Publish this node's cards, and hand each container those that it was assigned."""
+    from gpuslice.agent.service import Agent
+    from gpuslice.agent.settings import Settings
+    from gpuslice_core.runtime.service import Task
+
+    settings = Settings(
+        node=flags["node_name"] or socket.gethostname().lower(),
+        kubelet_dir=flags["kubelet_dir"],
+        host_root=flags["host_root"],
+        margin_mib=flags["memory_margin"],
+        shared_mib=flags["shared_memory"][0],
+        shared_percent=flags["shared_memory"][1],
+        recovery=flags["health_recovery"],
+        poll=flags["poll_interval"],
+        cdi=flags["handover"] == "cdi",
+        unit_mib=1024 if flags["memory_unit"] == "GiB" else 1,
+        caps=flags["caps"],
+        evict=flags["overuse"] == "evict",
+        overuse_grace=flags["overuse_grace"],
+        tolerance_mib=flags["overuse_tolerance"],
+    )
+
+    def tasks(to: services.Connections) -> dict[str, Task]:
+        running = Agent(to.api, settings)
+        to.push_async_callback(running.leave)
+        return running.tasks()
+
+    services.serve(flags, tasks)
