@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/gpuslice demo
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=3 --dist=worksteal $(ARGS)
 
 chaos: install
 	$(BIN)/python -m tests.chaos.run $(ARGS)

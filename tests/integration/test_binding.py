@@ -85,3 +85,16 @@ async def test_gc_revokes_a_stuck_reservation_and_the_pod_waits_again(world):
     await world.stop("gc")
     await world.start("binder")
     await world.bound("a")
+
+
+async def test_a_pod_is_not_bound_to_a_card_that_closed_after_its_reservation(world):
+    await world.stop("binder")
+    await world.reserved(await world.add(node("n1", [16, 24]), pod("a", gpu=1)))
+    await world.patch_node("n1", {"metadata": node("n1", [{"healthy": False}, 24])["metadata"]})
+
+    async def closed():
+        return "false" in await world.redis.hget("gpuslice:node:n1", "node")
+
+    await eventually(closed)
+    await world.start("binder")
+    assert cards(await world.bound("a")) == ["n1-1"]

@@ -70,12 +70,14 @@ class Hold:
         self._status = asyncio.get_running_loop().create_future()
 
     async def caught(self):
-        await asyncio.wait_for(self.reached.wait(), 30)
+        async with asyncio.timeout(30):
+            await self.reached.wait()
 
     async def release(self):
         """Returns the API server's answer."""
         self._go.set()
-        return await asyncio.wait_for(self._status, 30)
+        async with asyncio.timeout(30):
+            return await self._status
 
     async def __call__(self, forward):
         if self.reached.is_set():

@@ -276,7 +276,7 @@ class World:
         lines = log.read_bytes()[self._log_starts.get(log, 0) :].split(b"\n")[:-1]
         return [entry for entry in map(json.loads, lines) if entry["event"] == event]
 
-    async def account(self, service, without=()):
+    async def account(self, service, without=(), more=()):
         """A kubeconfig with the service's rights, less some. Also returns a way to change them."""
         name = f"{service}-{secrets.token_hex(3)}"
         rbac = "rbac.authorization.k8s.io"
@@ -284,7 +284,7 @@ class World:
         def rules(without):
             return [
                 {"apiGroups": [""], "resources": [right.resource], "verbs": [right.verb]}
-                for right in rights.NEEDED[service]
+                for right in (*rights.NEEDED[service], *more)
                 if right[:2] not in without
             ]
 
@@ -303,9 +303,9 @@ class World:
 
         return await self.kubeconfig_of("default", name), change
 
-    async def kubeconfig_of(self, namespace, account):
+    async def kubeconfig_of(self, namespace, account, **spec):
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
-        token = (await self.call("POST", path, {"spec": {}}))["status"]["token"]
+        token = (await self.call("POST", path, {"spec": spec}))["status"]["token"]
         kubeconfig = self.cluster.data / f"{account}.kubeconfig"
         self.cluster.pki.write_kubeconfig(kubeconfig, self.cluster.server, token)
         return kubeconfig

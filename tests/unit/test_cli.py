@@ -22,6 +22,9 @@ from tests.support.world import gpuslice
         (["gc", "--namespace="], "cannot name a namespace"),
         (["allocator", "--redis-url=localhost:6379"], "redis://HOST:PORT/DB"),
         (["allocator", "--redis-url=redis://localhost/0?tls=1"], "tls"),
+        (["agent", "--memory-unit=GiB//"], "'GiB//' is not one of 'GiB', 'MiB'"),
+        (["agent", "--memory-margin=512"], "such as 512Mi"),
+        (["agent", "--shared-memory=150%"], "0% to 100%"),
         (["up", "--bin-dir=/nonexistent"], "lacks these programs: etcd"),
     ],
 )

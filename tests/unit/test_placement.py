@@ -215,3 +215,12 @@ def test_a_new_node_in_the_place_of_an_old_one_inherits_nothing():
     desk.planner.set_node("old", None)
     desk.add(node("new", [16]), pod("b", nodeSelector={"fast": "yes"}), pod("c", memory="20Gi"))
     assert (desk.node_of("b"), desk.node_of("c")) == (None, None)
+
+
+def test_a_card_that_shares_the_nodes_ram_takes_from_it():
+    desk = Desk(node("n", [{"memoryMiB": 6144, "sharedMemory": True}], memory="8Gi"))
+    desk.add(pod("greedy", memory="5Gi", requests={"memory": "4Gi"}))
+    assert "for a card that shares it" in desk.reasons["greedy"]
+    assert desk.add(pod("a", compute=50, requests={"memory": "2Gi"})).node_of("a") == "n"
+    assert desk.add(pod("b", requests={"memory": "3073Mi"})).node_of("b") is None
+    assert desk.remove("a").node_of("b") == "n"

@@ -1,0 +1,31 @@
+"""These tests run inside sandbox.sh. tests/integration/test_on_a_kubelet.py starts them."""
+
+import os
+
+import pytest
+
+from gpuslice.local import binaries
+from gpuslice.local.cluster import LocalCluster
+from tests.kubelet.machine import Machine
+from tests.kubelet.node import RealNode
+from tests.support.world import World
+
+collect_ignore_glob = [] if os.environ.get("GPUSLICE_TEST_SANDBOX") else ["test_*.py"]
+
+
+@pytest.fixture(scope="session")
+async def shared_machine(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kubelet")
+    async with LocalCluster(folder, await binaries.find()) as cluster:
+        await RealNode(cluster).start()
+        await cluster.start_services({"watcher": (), "allocator": (), "binder": ()})
+        machine = Machine(World(cluster), folder)
+        await machine.prepare()
+        yield machine
+        await machine.world.close()
+
+
+@pytest.fixture
+async def machine(shared_machine):
+    yield shared_machine
+    await shared_machine.clear()

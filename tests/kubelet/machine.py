@@ -1,0 +1,109 @@
+"""The real node, as the tests drive it."""
+
+import json
+import shutil
+
+import yaml
+
+from gpuslice_core.kube import rights
+from tests.kubelet.node import IMAGE, NAME
+from tests.support import checker
+from tests.support.builders import pod
+from tests.support.gpus import Gpus
+from tests.support.world import condition, eventually
+
+QUICK = ("--poll-interval=0.1",)
+
+
+class Machine:
+    def __init__(self, world, folder):
+        self.world, self.gpus = world, Gpus(folder)
+        self._out = folder / "environments"
+
+    async def prepare(self):
+        self._out.mkdir()
+        self.kubeconfig, _ = await self.world.account("agent", more=rights.TO_EVICT)
+
+        async def ready():
+            node = await self.node()
+            return node and condition(node, "Ready")["status"] == "True"
+
+        await eventually(ready, timeout=90)
+
+    async def node(self):
+        return await self.world.find(f"/api/v1/nodes/{NAME}")
+
+    async def start_agent(self, *flags, env=None, says="on offer"):
+        """Without Redis, and with only the agent's own rights."""
+        own = {"KUBECONFIG": str(self.kubeconfig), "GPUSLICE_REDIS_URL": ""}
+        env = own | (self.gpus.env if env is None else env)
+        agent = await self.world.start("agent", *QUICK, *flags, env=env)
+        await self.says(says)
+        return agent
+
+    async def says(self, words):
+        async def check():
+            node = await self.node()
+            assert words in (condition(node, "gpuslice.io/Offering") or {}).get("message", "")
+            return node
+
+        return await eventually(check)
+
+    async def cards(self):
+        return checker.cards(await self.node())
+
+    def pod(self, name, **more):
+        """Each of its containers writes its environment to a file."""
+        out = {"name": "out", "hostPath": {"path": str(self._out)}}
+        manifest = pod(
+            name, hostNetwork=True, terminationGracePeriodSeconds=0, volumes=[out], **more
+        )
+        spec = manifest["spec"]
+        for container in spec["containers"] + spec.get("initContainers", []):
+            stays = container in spec["containers"] or "restartPolicy" in container
+            file = f"/out/{name}.{container['name']}"
+            script = f"/busybox env > {file}.new; /busybox mv {file}.new {file}"
+            container["command"] = [
+                "/busybox",
+                "sh",
+                "-c",
+                script + "; /busybox sleep 999; :" * stays,
+            ]
+            container |= {"image": IMAGE, "volumeMounts": [{"name": "out", "mountPath": "/out"}]}
+        return manifest
+
+    async def apply(self, *manifests):
+        await self.world.kubectl(
+            "apply", "-f", "-", stdin=yaml.safe_dump_all(json.loads(json.dumps(manifests)))
+        )
+
+    async def environment(self, name, container="main"):
+        file = self._out / f"{name}.{container}"
+
+        async def written():
+            if (status := (await self.world.pod(name))["status"])["phase"] == "Failed":
+                raise RuntimeError(status["message"])
+            return file.exists()
+
+        await eventually(written, timeout=90)
+        return dict(line.split("=", 1) for line in file.read_text().splitlines())
+
+    async def refusal(self, name):
+        async def failed():
+            return (await self.world.pod(name))["status"].get("message")
+
+        message = await eventually(failed)
+        assert not list(self._out.glob(f"{name}.*"))
+        return message
+
+    async def clear(self):
+        await self.world.call(
+            "DELETE", "/api/v1/namespaces/default/pods", {"gracePeriodSeconds": 0}
+        )
+        if agent := self.world.cluster.processes.pop("agent", None):
+            agent.kill()
+        fresh = {"type": "gpuslice.io/Offering", "$patch": "delete"}
+        patch = {"metadata": {"annotations": {"gpuslice.io/inventory": None}}}
+        await self.world.patch_node(NAME, patch | {"status": {"conditions": [fresh]}}, "/status")
+        shutil.rmtree(self._out)
+        self._out.mkdir()

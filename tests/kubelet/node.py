@@ -1,0 +1,81 @@
+"""A real kubelet with containerd. Use it only inside sandbox.sh."""
+
+import hashlib
+import io
+import json
+import os
+import shutil
+import tarfile
+from pathlib import Path
+
+from tests.support.world import eventually, execute
+
+NAME = "gpu-node"
+IMAGE = "test.local/busybox:1"
+_SOCKET = "/run/containerd/containerd.sock"
+
+_CONTAINERD = f"""
+version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{IMAGE}"
+restrict_oom_score_adj = true
+disable_apparmor = true
+cni.conf_dir = "/run/cni"
+"""
+_KUBELET = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1",
+    "kind": "KubeletConfiguration",
+    "containerRuntimeEndpoint": f"unix://{_SOCKET}",
+    "cgroupDriver": "cgroupfs",
+    "cgroupsPerQOS": False,
+    "enforceNodeAllocatable": [],
+    "protectKernelDefaults": True,
+    "makeIPTablesUtilChains": False,
+    "failSwapOn": False,
+    "oomScoreAdj": 0,
+    "evictionHard": {"memory.available": "0%", "nodefs.available": "0%", "imagefs.available": "0%"},
+    "resolvConf": "",
+    "nodeStatusUpdateFrequency": "1s",
+}
+
+
+class RealNode:
+    def __init__(self, cluster):
+        assert os.environ.get("GPUSLICE_TEST_SANDBOX"), "a kubelet would change the host"
+        self._cluster = cluster
+
+    async def start(self):
+        cluster, run = self._cluster, Path("/run")
+        (run / "cni").mkdir()
+        network = {"cniVersion": "0.4.0", "name": "lo", "plugins": [{"type": "loopback"}]}
+        (run / "cni/lo.conflist").write_text(json.dumps(network))
+        (run / "containerd.toml").write_text(_CONTAINERD)
+        (run / "kubelet.json").write_text(json.dumps(_KUBELET))
+        (run / "image.tar").write_bytes(_image())
+        cluster.run("containerd", shutil.which("containerd"), ["--config=/run/containerd.toml"])
+        await eventually(Path(_SOCKET).exists)
+        await execute("ctr", "--namespace=k8s.io", "images", "import", run / "image.tar")
+        flags = ["--config=/run/kubelet.json", f"--kubeconfig={cluster.kubeconfig}"]
+        cluster.run("kubelet", "kubelet", [*flags, "--node-ip=192.0.2.10"])
+
+
+def _image():
+    def archive(files):
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w") as tar:
+            for name, content in files.items():
+                info = tarfile.TarInfo(name)
+                info.size, info.mode = len(content), 0o755
+                tar.addfile(info, io.BytesIO(content))
+        return packed.getvalue()
+
+    layer = archive({"busybox": Path(shutil.which("busybox")).read_bytes()})
+    config = {
+        "os": "linux",
+        "architecture": "amd64",
+        "config": {"Cmd": ["/busybox", "sleep", "86400"]},
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
+    }
+    manifest = [{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]
+    texts = {"config.json": config, "manifest.json": manifest}
+    return archive({"layer.tar": layer} | {k: json.dumps(v).encode() for k, v in texts.items()})
