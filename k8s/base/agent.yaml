@@ -8,6 +8,17 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
     pod-security.kubernetes.io/warn: privileged
 ---
+# GKE admits critical pods only where a quota covers them.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: critical-pods
+  namespace: gpuslice-agent
+spec:
+  hard: {pods: "100000"}
+  scopeSelector:
+    matchExpressions: [{scopeName: PriorityClass, operator: In, values: [system-node-critical]}]
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -24,10 +35,15 @@ spec:
       labels: {app.kubernetes.io/name: gpuslice, app.kubernetes.io/component: agent}
     spec:
       serviceAccountName: agent
-      priorityClassName: gpuslice
+      priorityClassName: system-node-critical
       enableServiceLinks: false
       hostPID: true # NVML names processes by their ids on the host.
       nodeSelector: {kubernetes.io/os: linux}
+      affinity: # The agent holds the driver open, so a reset needs a way to take it off a node.
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: gpuslice.io/agent, operator: NotIn, values: ["off"]}]
       tolerations: [{operator: Exists}]
       terminationGracePeriodSeconds: 30 # It takes up to 20 s to finish admissions.
       containers:

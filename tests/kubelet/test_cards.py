@@ -136,3 +136,14 @@ async def test_overuse_is_reported_against_its_pod_and_evicts_only_by_policy(mac
     await eventually(lambda: world.events(a, "EvictedForOveruse"))
     b = await world.pod("b")
     assert (b["status"]["phase"], await world.events(b, "MemoryOveruse")) == ("Running", [])
+
+
+async def test_a_driver_that_hangs_closes_the_cards_and_does_not_keep_the_agent_from_stopping(
+    machine,
+):
+    machine.gpus.reset(16)
+    agent = await machine.start_agent()
+    machine.gpus.hang()
+    await machine.says("NVML does not answer")
+    await agent.stop(grace=30)
+    assert agent.exit_status == 0

@@ -1,5 +1,6 @@
 """Fake GPUs: the one thing that the tests fake."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -30,6 +31,11 @@ class Gpus:
     def report(self, *words):
         self._more.append(" ".join(map(str, words)))
         self._write()
+
+    def hang(self):
+        """Every call blocks, on opening a pipe that nobody writes."""
+        os.mkfifo(pipe := self._state.with_suffix(".pipe"))
+        pipe.replace(self._state)
 
     def _write(self):
         draft = self._state.with_suffix(".new")

@@ -30,6 +30,10 @@ class Found:
     total_mib: dict[str, int] = field(default_factory=dict)  # What frameworks take fractions of.
     remarks: tuple[str, ...] = ()  # Why there are no more cards.
 
+    def closed(self, why: str) -> "Found":
+        cards = tuple(replace(card, healthy=False, problem=why) for card in self.cards)
+        return Found(cards, self.total_mib, () if cards else (f"{why}.",))
+
 
 class Discovery:
     def __init__(self, nvml: Nvml, settings: Settings) -> None:

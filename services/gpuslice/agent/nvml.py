@@ -6,16 +6,18 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import pynvml
+import structlog
 from pynvml import NVMLError
 
 from gpuslice_core.model.quantity import MIB
 
+log = structlog.get_logger()
 _T = TypeVar("_T")
 
 _RUNTIME = "The agent's pod needs the NVIDIA runtime (runtimeClassName: nvidia, as in the overlays)"
 _START_FAILURES = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: f"{_RUNTIME}, and the node the driver and the container "
-    "toolkit. On a node without GPUs there is nothing to do.",
+    "toolkit; then delete the pod. On a node without GPUs there is nothing to do.",
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "Load the NVIDIA kernel module on the node.",
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "The driver was upgraded. Reboot the node.",
 }
@@ -42,13 +44,13 @@ class Nvml:
         self._started = False
         self._events: Any = None
         self._handles: dict[str, Any] = {}
+        self._watched: dict[str, bool] = {}
 
     def read(self) -> list[Reading]:
         try:
             if not self._started:
                 pynvml.nvmlInit()
                 self._started = True
-                self._events = _optional(pynvml.nvmlEventSetCreate, None)
             count = pynvml.nvmlDeviceGetCount()
         except NVMLError as error:
             fix = _START_FAILURES.get(error.value, "See whether nvidia-smi works on the node.")
@@ -82,17 +84,30 @@ class Nvml:
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
             uuid = pynvml.nvmlDeviceGetUUID(handle)
-            if self._events and uuid not in self._handles:
-                kind = pynvml.nvmlEventTypeXidCriticalError
-                _optional(lambda: pynvml.nvmlDeviceRegisterEvents(handle, kind, self._events), None)
+            self._watch(uuid, handle)
             self._handles[uuid] = handle
             mig_now, _ = _optional(lambda: pynvml.nvmlDeviceGetMigMode(handle), (0, 0))
             model = pynvml.nvmlDeviceGetName(handle)
             if mig_now:
                 return Reading(index, uuid, model, mig=True)
             return Reading(index, uuid, model, *_memory(handle), fault=_awaits_reset(handle))
-        except NVMLError as error:
+        except (NVMLError, UnicodeDecodeError) as error:
             return Reading(index, fault=f"NVML cannot read it ({error})")
+
+    def _watch(self, uuid: str, handle: Any) -> None:
+        """A card that cannot report XIDs is still usable. Each scan tries again."""
+        if self._watched.get(uuid):
+            return
+        try:
+            self._events = self._events or pynvml.nvmlEventSetCreate()
+            kind = pynvml.nvmlEventTypeXidCriticalError
+            pynvml.nvmlDeviceRegisterEvents(handle, kind, self._events)
+        except NVMLError as error:
+            if uuid not in self._watched:
+                log.warning("XID errors will go unseen", card=uuid, cause=str(error))
+            self._watched[uuid] = False
+        else:
+            self._watched[uuid] = True
 
 
 def _memory(handle: Any) -> tuple[int, int]:

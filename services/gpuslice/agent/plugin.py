@@ -69,7 +69,9 @@ class Plugin:
             "Allocate": grpc.unary_unary_rpc_method_handler(self._allocate),
         }
         if not self._socket.parent.is_dir():
-            raise Outage(f"There is no folder {self._socket.parent}. Set --kubelet-dir.")
+            raise Outage(
+                f"There is no folder {self._socket.parent}. Set --kubelet-dir or --plugin-dir."
+            )
         self._server = grpc.aio.server(
             handlers=[grpc.method_handlers_generic_handler("v1beta1.DevicePlugin", handlers)]
         )

@@ -7,6 +7,7 @@ from functools import partial
 import structlog
 
 from gpuslice.agent import admission, kubelet
+from gpuslice.agent.blocking import in_thread
 from gpuslice.agent.discovery import Discovery
 from gpuslice.agent.nvml import Nvml
 from gpuslice.agent.plugin import Plugin
@@ -25,6 +26,7 @@ log = structlog.get_logger()
 
 _QUIET = 2  # Seconds in which a Binding that was on its way when the node closed will arrive.
 _LONGEST_GOODBYE = 20
+_WEDGED = 8  # Seconds without an answer from NVML.
 _WATCH_SECONDS = 120  # There is an agent on every node, so each asks the API server little.
 
 
@@ -78,7 +80,12 @@ class Agent:
     async def _scan(self, pulse: Pulse) -> None:
         view = self._view
         while True:
-            view.found, view.scanned = await asyncio.to_thread(self._discovery.scan), True
+            scan = in_thread(self._discovery.scan)
+            while not (await asyncio.wait([scan], timeout=_WEDGED))[0]:
+                view.found, view.scanned = view.found.closed("NVML does not answer"), True
+                view.changed.set()
+                pulse.ok()  # A restart would only hang again.
+            view.found, view.scanned = scan.result(), True
             view.changed.set()
             pulse.ok()
             await asyncio.sleep(view.settings.poll)
@@ -87,4 +94,7 @@ class Agent:
         while True:
             pulse.ok()
             await asyncio.sleep(self._view.settings.poll)
-            await self._usage.review(await asyncio.to_thread(self._nvml.processes))
+            processes = in_thread(self._nvml.processes)
+            while not (await asyncio.wait([processes], timeout=_WEDGED))[0]:
+                pulse.ok()
+            await self._usage.review(processes.result())

@@ -8,6 +8,7 @@ from pathlib import Path
 class Settings:
     node: str
     kubelet_dir: Path
+    plugin_dir: Path
     host_root: Path
     margin_mib: int
     shared_mib: int  # 0 leaves it to `shared_percent`.
@@ -20,7 +21,3 @@ class Settings:
     evict: bool
     overuse_grace: float
     tolerance_mib: int
-
-    @property
-    def plugin_dir(self) -> Path:
-        return self.kubelet_dir / "device-plugins"

@@ -51,6 +51,11 @@ class _Budget(click.ParamType[tuple[int, int]]):
     default="/var/lib/kubelet",
     help="Holds the kubelet's device-plugins and pod-resources.",
 )
+@option(
+    "--plugin-dir",
+    type=_FOLDER,
+    help="Default: device-plugins in --kubelet-dir. A kubelet's --root-dir does not move it.",
+)
 @option("--host-root", type=_FOLDER, default="/", help="Under which a Jetson's files are sought.")
 @option(
     "--memory-margin",
@@ -70,12 +75,7 @@ class _Budget(click.ParamType[tuple[int, int]]):
     default="env",
     help="By NVIDIA_VISIBLE_DEVICES, or as CDI devices.",
 )
-@option(
-    "--memory-unit",
-    type=choice("GiB", "MiB"),
-    default="GiB",
-    help="Of the ALIYUN_COM_GPU_MEM_* variables.",
-)
+@options.memory_unit("Of the ALIYUN_COM_GPU_MEM_* variables.")
 @option(
     "--caps",
     type=choice(*CAPS),
@@ -126,6 +126,7 @@ def agent(**flags: Any) -> None:
     settings = Settings(
         node=flags["node_name"] or socket.gethostname().lower(),
         kubelet_dir=flags["kubelet_dir"],
+        plugin_dir=flags["plugin_dir"] or flags["kubelet_dir"] / "device-plugins",
         host_root=flags["host_root"],
         margin_mib=flags["memory_margin"],
         shared_mib=flags["shared_memory"][0],
@@ -133,7 +134,7 @@ def agent(**flags: Any) -> None:
         recovery=flags["health_recovery"],
         poll=flags["poll_interval"],
         cdi=flags["handover"] == "cdi",
-        unit_mib=1024 if flags["memory_unit"] == "GiB" else 1,
+        unit_mib=flags["memory_unit"],
         caps=flags["caps"],
         evict=flags["overuse"] == "evict",
         overuse_grace=flags["overuse_grace"],
