@@ -55,7 +55,7 @@ services:
 
   allocator:
     <<: *service
-    command: [allocator, "--policy=${GPUSLICE_POLICY:-binpack}"]
+    command: [allocator, "--policy=${GPUSLICE_POLICY:-binpack}", "--extender-listen=*:9810"]
     ports: ["127.0.0.1:9802:9800"]
 
   binder:
@@ -67,6 +67,22 @@ services:
     <<: *service
     command: [gc, "--node-grace=${GPUSLICE_NODE_GRACE:-40}"]
     ports: ["127.0.0.1:9804:9800"]
+
+  webhook:
+    <<: *service
+    command: [webhook, "--webhook-listen=*:9443", --host=webhook, --namespace=kube-system]
+    ports: ["127.0.0.1:9806:9800"]
+    depends_on:
+      register: {condition: service_completed_successfully}
+
+  kube-lane:
+    image: registry.k8s.io/kube-scheduler:v1.34.3
+    entrypoint: [kube-scheduler]
+    command: [--config=/credentials/scheduler.json, --secure-port=0]
+    attach: false
+    restart: unless-stopped
+    volumes: ["credentials:/credentials:ro"]
+    depends_on: [kube-apiserver]
 
   redis:
     image: redis:8.8-alpine
@@ -86,7 +102,7 @@ services:
 
   credentials:
     <<: *gpuslice
-    entrypoint: [python3, -m, gpuslice.local.compose, "${API_HOST_PORT:-26443}"]
+    entrypoint: [python3, -m, gpuslice.local.compose, credentials, "${API_HOST_PORT:-26443}"]
     # It hands one kubeconfig to the services' user, and one to the owner of ./compose.
     user: "0"
     cap_add: [CHOWN, DAC_OVERRIDE]
@@ -94,6 +110,13 @@ services:
     volumes:
       - credentials:/credentials
       - ./compose:/host:z
+
+  register: # The webhook and the admission policies, with the API server.
+    <<: *gpuslice
+    entrypoint: [python3, -m, gpuslice.local.compose, register]
+    environment: {KUBECONFIG: /credentials/kubeconfig}
+    volumes: ["credentials:/credentials:ro"]
+    depends_on: [kube-apiserver]
 
   etcd:
     image: registry.k8s.io/etcd:3.6.5-0

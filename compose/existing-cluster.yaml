@@ -38,6 +38,10 @@ services:
     <<: *service
     environment: {<<: *redis, GPUSLICE_LISTEN: "127.0.0.1:9804"}
 
+  # That cluster could not call a webhook here, so pods must name their lane.
+  webhook: !reset null
+  kube-lane: !reset null
+  register: !reset null
   simulated-nodes: !reset null
   credentials: !reset null
   etcd: !reset null

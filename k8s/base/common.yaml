@@ -31,9 +31,6 @@ spec:
           env:
             - name: GPUSLICE_LISTEN
               value: "*:9800"
-            - name: GPUSLICE_REDIS_PASSWORD
-              valueFrom:
-                secretKeyRef: {name: redis, key: password}
           ports:
             - {name: http, containerPort: 9800}
           startupProbe:

@@ -6,6 +6,9 @@ images:
   - name: gpuslice
     newName: registry.example.com/gpuslice
     newTag: 0.1.0
+  - name: kube-scheduler # Of your API server's minor version, or the one before.
+    newName: registry.k8s.io/kube-scheduler
+    newTag: v1.34.3
 
 # Any flag, as its environment twin. Changing one rolls the services.
 configMapGenerator:
@@ -13,6 +16,9 @@ configMapGenerator:
     namespace: gpuslice
     literals:
       - GPUSLICE_REDIS_URL=redis://redis:6379/0
+  - name: scheduler
+    namespace: gpuslice
+    files: [scheduler-config.yaml]
   - name: agent-settings
     namespace: gpuslice-agent
     literals:
@@ -25,6 +31,9 @@ resources:
   - allocator.yaml
   - binder.yaml
   - gc.yaml
+  - scheduler.yaml
+  - webhook.yaml
+  - admission.yaml
   - network.yaml
   - agent.yaml
   - agent-rights.yaml
@@ -32,6 +41,8 @@ resources:
 patches:
   - path: common.yaml
     target: {kind: Deployment}
+  - path: redis-client.yaml
+    target: {kind: Deployment, name: watcher|allocator|binder|gc|scheduler}
 
 labels:
   - pairs: {app.kubernetes.io/name: gpuslice}

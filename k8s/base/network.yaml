@@ -1,14 +1,14 @@
-# Into the namespace's pods, only health and metrics are open.
+# Into the namespace's pods, only health, metrics and the webhook are open.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: metrics-only
+  name: ingress
   namespace: gpuslice
 spec:
   podSelector: {}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 9800}]
+    - ports: [{port: 9800}, {port: 9443}]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -25,7 +25,7 @@ spec:
       from:
         - podSelector:
             matchExpressions:
-              - {key: app.kubernetes.io/component, operator: In, values: [watcher, allocator, binder, gc]}
+              - {key: app.kubernetes.io/component, operator: In, values: [watcher, allocator, binder, gc, scheduler]}
 ---
 # The others' egress stays open: the API server's address and port differ from cluster to cluster.
 apiVersion: networking.k8s.io/v1

@@ -77,7 +77,7 @@ async def test_of_two_allocators_that_saw_the_same_node_one_loses_and_reloads(st
     await bare.add(pod("small", memory="8Gi"))
     await stage.mirror()
 
-    await slow._commit(slow._planner.decide(0))
+    await slow._commit(slow.planner.decide(0))
     assert [b["pod"] for b in (await bare.bookings("n1")).values()] == ["default/urgent"]
     await slow.cycle()
     booked = {booking["pod"] for booking in (await bare.bookings("n1")).values()}

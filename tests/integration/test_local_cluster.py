@@ -1,6 +1,7 @@
 """The commands that a newcomer runs, as processes of their own."""
 
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 
 from gpuslice.local.process import Process
 from tests.support.builders import node, pod, workload
-from tests.support.world import ROOT, eventually, execute, gpuslice
+from tests.support.world import ROOT, doctor, eventually, execute, gpuslice
 
 
 def children(pid):
@@ -45,8 +46,18 @@ async def test_up_serves_kubectl_and_leaves_nothing_behind_on_sigterm(up, tmp_pa
         flags = [f"--kubeconfig={kubeconfig}", f"--cache-dir={tmp_path / 'cache'}"]
         return (await execute(programs / "kubectl", *flags, *arguments))[1]
 
+    def greeting():
+        return "Ctrl-C stops" in (text := process.log.read_text()) and text
+
     await kubectl("apply", "-f", ROOT / "examples" / "1-inference.yaml")
     await kubectl("create", "deployment", "plain", "--image=busybox")
+    short = tmp_path / "short.yaml"
+    short.write_text(re.search(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1])
+    await kubectl("apply", "-f", short)
+    await kubectl("wait", "--for=condition=Ready", "-f", short, "--timeout=60s")
+    probes = re.search(r"GPUSLICE_PROBE='(.*)'", await eventually(greeting))[1]
+    flags = [f"--probe={probe}" for probe in probes.split()]
+    assert (await doctor(f"--kubeconfig={kubeconfig}", "--strict", *flags))[0] == 0
     for name in ("inference", "plain"):
         await kubectl("rollout", "status", f"deployment/{name}", "--timeout=60s")
     assert f"export KUBECONFIG={kubeconfig}" in process.log.read_text()
@@ -55,7 +66,7 @@ async def test_up_serves_kubectl_and_leaves_nothing_behind_on_sigterm(up, tmp_pa
     assert (status, "already runs" in complaint, kubeconfig.exists()) == (2, True, True)
 
     started = children(process.pid)
-    assert len(started) == 10
+    assert len(started) == 12
     process.send(signal.SIGTERM)
     await eventually(lambda: process.exit_status is not None)
     assert (process.exit_status, list(filter(alive, started))) == (0, [])

@@ -32,7 +32,9 @@ async def test_the_daemonset_serves_pods_with_its_own_account_mounts_and_securit
     volumes = [{"name": f"v{i}", "hostPath": {"path": path}} for i, path in folders.items()]
     spec = {"hostNetwork": True, "nodeName": NAME, "containers": [container], "volumes": volumes}
     async with installed(world):
+        await world.kubectl("-n", "gpuslice", "delete", "deployments,statefulsets", "--all")
         await world.call("PATCH", DAEMONS, {"spec": {"template": {"spec": spec}}})
+        await world.kubectl("delete", "mutatingwebhookconfiguration", "gpuslice")  # None runs here.
         await machine.says("1 card on offer")
         await machine.apply(machine.pod("a", memory="4Gi"))
         assert (await machine.environment("a"))["NVIDIA_VISIBLE_DEVICES"] == "GPU-0"

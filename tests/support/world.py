@@ -17,6 +17,7 @@ from gpuslice_core.errors import Outage
 from gpuslice_core.kube import rights
 from gpuslice_core.kube.errors import NotFound, Refused
 from tests.support import checker
+from tests.support.builders import holder
 
 ROOT = Path(__file__).parents[2]
 USUAL = {
@@ -197,6 +198,16 @@ class World:
         expression = f"!object.metadata.name.startsWith('{name.partition('-')[0]}')"
         proof = ("PATCH", f"{pod_path(name)}/status", {"status": {"message": "proof"}})
         return await self.forbid("pods/status", "UPDATE", expression, proof)
+
+    async def until_admission_is_off(self):
+        """The API server takes a moment to forget a webhook and its policies."""
+        forged = holder("proof", "nowhere", 0, 1, schedulerName="other")
+
+        async def accepted():
+            with suppress(Refused):
+                return await self.call("POST", collection(forged), forged, dryRun="All")
+
+        await eventually(accepted)
 
     # Waiting for outcomes
 

@@ -8,3 +8,5 @@ replicas:
   - {name: watcher, count: 1}
   - {name: allocator, count: 1}
   - {name: binder, count: 1}
+  - {name: scheduler, count: 1}
+  - {name: webhook, count: 1}

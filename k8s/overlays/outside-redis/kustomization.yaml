@@ -20,7 +20,7 @@ patches:
       apiVersion: v1
       kind: any
       metadata: {name: any}
-  - target: {kind: Deployment}
+  - target: {kind: Deployment, name: watcher|allocator|binder|gc|scheduler}
     patch: |
       apiVersion: apps/v1
       kind: Deployment

@@ -7,11 +7,13 @@ import structlog
 from prometheus_client import Counter, Gauge, Histogram
 
 from gpuslice.allocator.copy import Copy, Rebuilt
+from gpuslice.allocator.extender import Extender
+from gpuslice.allocator.routes import application
 from gpuslice_core.bus.store import Store
 from gpuslice_core.ledger import snapshots
 from gpuslice_core.placement.planner import Plan, Planner
 from gpuslice_core.runtime.health import Pulse
-from gpuslice_core.runtime.service import Task
+from gpuslice_core.runtime.service import Address, Task, idle, listening
 
 log = structlog.get_logger()
 RESERVED = Counter("gpuslice_reservations", "Pods reserved.")
@@ -27,36 +29,49 @@ DECIDING = Histogram(
 _IDLE_WAIT = 0.5  # How late a back-off or an earmark may end.
 
 
-def tasks(store: Store, policy: str) -> dict[str, Task]:
+def tasks(store: Store, policy: str, listen: Address | None, unit_mib: int) -> dict[str, Task]:
+    extender = Extender(store)
+
     async def allocate(pulse: Pulse) -> None:
         # An outage, too, ends the allocator: after a lost reply, only the ledger knows.
         while True:
-            with suppress(Rebuilt):
-                await Allocator(store, policy).run(pulse)
+            allocator = Allocator(store, policy)
+            try:
+                with suppress(Rebuilt):
+                    await allocator.cycle()
+                    extender.planner = allocator.planner
+                    await allocator.run(pulse)
+            finally:
+                extender.planner = None
 
-    return {"allocate": allocate}
+    async def extend(pulse: Pulse) -> None:
+        assert listen
+        async with listening(application(extender, unit_mib), listen, "--extender-listen"):
+            await idle(pulse)
+
+    return {"allocate": allocate} | ({"extender": extend} if listen else {})
 
 
 class Allocator:
     def __init__(self, store: Store, policy: str) -> None:
         self._store = store
-        self._planner = Planner(policy)
-        self._copy = Copy(store, self._planner)
+        self.planner = Planner(policy)
+        self._copy = Copy(store, self.planner)
 
     async def run(self, pulse: Pulse) -> None:
         while True:
-            await self.cycle()
             pulse.ok()
+            await self.cycle()
 
     async def cycle(self) -> None:
-        await self._copy.catch_up(wait=0 if self._planner.has_work() else _IDLE_WAIT)
+        await self._copy.catch_up(wait=0 if self.planner.has_work() else _IDLE_WAIT)
         started = time.perf_counter()
-        plan = self._planner.decide(time.time())
+        plan = self.planner.decide(time.time())
         if plan.placements or plan.reasons or plan.earmarks:
             DECIDING.observe(time.perf_counter() - started)
             await self._commit(plan)
-        WAITING.set(len(self._planner.line))
-        NODES.set(len(self._planner.cluster.hosts))
+        WAITING.set(len(self.planner.line))
+        NODES.set(len(self.planner.cluster.hosts))
 
     async def _commit(self, plan: Plan) -> None:
         copy = self._copy
@@ -70,7 +85,7 @@ class Allocator:
                 log.debug("reserved", pod=placement.booking.pod, node=placement.node)
             else:
                 CONFLICTS.inc()
-                self._planner.retract(placement)
+                self.planner.retract(placement)
                 copy.stale_pods.add(placement.uid)
         for node, earmark in plan.earmarks.items():
             if earmark:

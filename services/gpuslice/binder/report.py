@@ -39,10 +39,16 @@ class Reporter:
 
     async def report(self, uid: str) -> None:
         """Write the pod's reason for waiting into its status, unless it stands there already."""
-        await self._no_bindings.wait()
-        if not (report := await queries.report_for(self._store, uid)):
+        report = await queries.report_for(self._store, uid)
+        if report and not report.wake and not self._no_bindings.is_set():
+            await self._no_bindings.wait()
+            report = await queries.report_for(self._store, uid)
+        if not report:
             return
         try:
+            if report.wake:
+                await pods.wake(self._api, report.pod, report.wake)
+                return
             if not await self._write(report):
                 return
             REPORTED.inc()
@@ -51,7 +57,9 @@ class Reporter:
         except Conflict as conflict:
             raise Outage(f"The pod keeps changing: {conflict}") from None
         except Refused as refusal:
-            log.warning("condition refused", pod=str(report.pod), cause=str(refusal))
+            log.warning("status refused", pod=str(report.pod), cause=str(refusal))
+            if report.wake:
+                return
         # The condition follows every change in the figures. An Event marks a new kind of reason.
         kind = str(sorted(re.split(r"[:;.]", re.sub(r" \(.*?\)|\d+", "", report.reason))))
         await events.record(
@@ -73,6 +81,8 @@ class Reporter:
         return True
 
     def note_bound(self, reservation: Reservation) -> None:
+        if reservation.pod.kube_lane:  # kube-scheduler records its own.
+            return
         pod, cards = reservation.pod.ref, ", ".join(reservation.booking.cards)
         message = f"Assigned {pod} to {reservation.node}" + (f", on {cards}" if cards else "")
         self._scheduled.append((pod, message))

@@ -6,7 +6,7 @@ for another's libraries.
 
 import click
 
-from gpuslice.cli import agent, doctor, ledger, local, services, status
+from gpuslice.cli import agent, doctor, ledger, local, services, status, webhook
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -21,6 +21,7 @@ def main() -> None:
 for command in (
     *services.COMMANDS,
     agent.agent,
+    webhook.webhook,
     *local.COMMANDS,
     status.status,
     doctor.doctor,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuslice.cli import options, services
+from gpuslice.cli import options, services, webhook
 from gpuslice.cli.options import Command, option
 from gpuslice.cli.running import run, warn
 from gpuslice.local import binaries
@@ -76,8 +76,25 @@ async def _cluster(
         warn("Starting etcd, kube-apiserver, kube-controller-manager and Redis...")
         cluster = await stack.enter_async_context(LocalCluster(folder, programs))
         warn(f"Starting {', '.join([*commands, 'simulated-nodes'])}...")
-        await cluster.start_services({**commands, "simulated-nodes": ()})
+        own = {**commands, "simulated-nodes": ()}
+        if "allocator" in own:
+            own["allocator"] = [*own["allocator"], f"--extender-listen={cluster.extender}"]
+        await cluster.start_services(own)
         yield cluster
+
+
+async def _start_lanes(cluster: "LocalCluster", flags: Mapping[str, Any]) -> None:
+    from gpuslice_core.kube import version
+
+    if (await version.read(cluster.api)).release < (1, 30):
+        return warn("Before Kubernetes 1.30, the webhook and the kube lane are left out.")
+    if (cluster.binaries / "kube-scheduler").exists():
+        cluster.start_kube_lane()
+    else:
+        warn("--bin-dir has no kube-scheduler, so the kube lane is left out.")
+    if not flags.get("no_webhook"):
+        await cluster.start_webhook(dialects=flags.get("dialect", ()))
+    return None
 
 
 def _all_services(*allocator: str, node_grace: float = 40) -> dict[str, Sequence[str]]:
@@ -95,7 +112,9 @@ def _all_services(*allocator: str, node_grace: float = 40) -> dict[str, Sequence
 @services.policy_option()
 @services.node_grace_option()
 @option("--default-scheduler", is_flag=True, help="Run kube-scheduler too, for all other pods.")
-@option("--no-services", is_flag=True, help="Leave the four services out, to run your own.")
+@option("--no-services", is_flag=True, help="Leave all services out, to run your own.")
+@option("--no-webhook", is_flag=True, help="Leave the webhook and the admission policies out.")
+@webhook.dialect_option()
 @_binary_options()
 def up(folder: Path | None, **flags: Any) -> None:
     """Run a local cluster with simulated GPU nodes, until Ctrl-C.
@@ -111,6 +130,8 @@ def up(folder: Path | None, **flags: Any) -> None:
         async with _cluster(
             folder or _default_dir(), flags, {} if flags["no_services"] else commands
         ) as cluster:
+            if not flags["no_services"]:
+                await _start_lanes(cluster, flags)
             if flags["default_scheduler"]:
                 cluster.start_default_scheduler()
             await nodes.create_all(cluster.api, NODES.path, described)
@@ -121,7 +142,11 @@ def up(folder: Path | None, **flags: Any) -> None:
 
 
 def _greet(cluster: "LocalCluster", kubeconfig: Path, nodes: int) -> None:
-    running = [cluster.processes[name] for name in _all_services() if name in cluster.processes]
+    running = [
+        cluster.processes[name]
+        for name in (*_all_services(), "webhook")
+        if name in cluster.processes
+    ]
     probes = " ".join(f"127.0.0.1:{process.port}" for process in running)
     click.echo(
         f"\nThe cluster is ready. Simulated nodes: {nodes}. In another terminal:\n\n"
@@ -133,7 +158,7 @@ def _greet(cluster: "LocalCluster", kubeconfig: Path, nodes: int) -> None:
         "  gpuslice status\n"
         "  gpuslice doctor\n"
         f"  redis-cli -p {cluster.redis_port} SMEMBERS gpuslice:nodes\n\n"
-        "Pods need `schedulerName: gpuslice`. "
+        "Pods without a GPU need `schedulerName: gpuslice`.\n"
         f"Logs are in {cluster.logs}. Ctrl-C stops everything."
     )
 
@@ -146,6 +171,7 @@ def demo(**flags: Any) -> None:
 
     async def main() -> None:
         async with _cluster(None, flags, _all_services(node_grace=NODE_GRACE)) as cluster:
+            await _start_lanes(cluster, flags)
             await tour(cluster.api)
 
     run(main())

@@ -77,6 +77,17 @@ def output() -> Callable[[Command], Command]:
     return option("--output", "-o", type=choice("text", "json"), default="text", help="The format.")
 
 
+def memory_unit(meaning: str) -> Callable[[Command], Command]:
+    """gpushare's unit, which reaches the command in MiB."""
+    return option(
+        "--memory-unit",
+        type=choice("GiB", "MiB"),
+        default="GiB",
+        callback=lambda _context, _flag, unit: 1024 if unit == "GiB" else 1,
+        help=meaning,
+    )
+
+
 def namespace(meaning: str) -> Callable[[Command], Command]:
     return option("--namespace", type=Name(), default="gpuslice", help=meaning)
 

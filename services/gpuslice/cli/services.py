@@ -116,13 +116,15 @@ def watcher(**flags: Any) -> None:
 
 @click.command()
 @policy_option()
+@option("--extender-listen", type=HostPort(), help="Serve kube-scheduler's extender calls here.")
+@options.memory_unit("Of /gpushare-scheduler/inspect.")
 @options.redis()
 @service_options(9802)
 def allocator(policy: str, **flags: Any) -> None:
     """Choose a node and cards for each waiting pod."""
     from gpuslice.allocator.service import tasks
 
-    serve(flags, lambda to: tasks(to.store, policy))
+    serve(flags, lambda to: tasks(to.store, policy, flags["extender_listen"], flags["memory_unit"]))
 
 
 @click.command()
@@ -199,12 +201,12 @@ def ensure_password(**flags: Any) -> None:
     """Give a Secret a random password unless it has one. k8s/ runs this before Redis."""
     import structlog
 
-    from gpuslice_core.kube import passwords
+    from gpuslice_core.kube import secrets
     from gpuslice_core.runtime import logs, service
 
     async def ensure() -> None:
         async with Connections(flags) as to:
-            made = await passwords.ensure(to.api, flags["namespace"], flags["secret"])
+            made = await secrets.ensure_password(to.api, flags["namespace"], flags["secret"])
         structlog.get_logger().info("password made" if made else "password kept")
 
     logs.configure("ensure-password", "info", "json")

@@ -1,18 +1,18 @@
 """The cluster's version, what is installed in it, and with which rights."""
 
-import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 from gpuslice.doctor.finding import Finding
 from gpuslice_core.kube import listing, rights
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import missing_right
 from gpuslice_core.kube.rights import Account, Right
+from gpuslice_core.kube.version import read as read_version
 from gpuslice_core.model.objects import Condition, Object
 from gpuslice_core.model.record import Record
 
 OURS = "app.kubernetes.io/name=gpuslice"
-SERVICES = ("watcher", "allocator", "binder", "gc")
+SERVICES = ("watcher", "allocator", "binder", "gc", "scheduler", "webhook")
 
 _RBAC = "rbac.authorization.k8s.io"
 _TO_INSTALL = (
@@ -22,10 +22,6 @@ _TO_INSTALL = (
     Right("create", "clusterrolebindings", _RBAC),
     Right("create", "priorityclasses", "scheduling.k8s.io"),
 )
-
-
-class _Version(Record, frozen=True):
-    git_version: str
 
 
 class _PodSpec(Record, frozen=True):
@@ -51,8 +47,8 @@ class _Workload(Object, frozen=True):
 
 
 async def version(api: Api) -> Finding:
-    name = (await api.get("/version", _Version)).git_version
-    release = tuple(map(int, re.findall(r"\d+", name)[:2]))
+    found = await read_version(api)
+    name, release = found.git_version, found.release
     if release < (1, 24):
         return Finding("kubernetes", "error", f"{name} is too old.", "Upgrade to 1.30 or later.")
     if release < (1, 30):
@@ -88,12 +84,24 @@ async def installation(api: Api, namespace: str) -> AsyncIterator[Finding]:
                 " ".join([f"The Deployment {service} has no pods.", *refusals]),
                 f"See: kubectl -n {namespace} describe deployment {service}",
             )
-        if service in rights.NEEDED:
+        if needed := _needs(service, namespace):
             account = Account(namespace, deployment.spec.template.spec.service_account_name)
-            for finding in await _rights_of(api, service, account):
+            for finding in await _rights_of(api, service, account, needed):
                 yield finding
     async for finding in _agent(api):
         yield finding
+
+
+def _needs(service: str, namespace: str) -> Sequence[Right]:
+    if service == "webhook":
+        return rights.of_webhook(namespace, "webhook", "gpuslice")
+    if service == "scheduler":  # One from each role that it is bound to.
+        return (
+            Right("watch", "pods"),
+            Right("update", "persistentvolumeclaims"),
+            Right("update", "leases", "coordination.k8s.io", namespace=namespace),
+        )
+    return rights.NEEDED.get(service, ())
 
 
 async def _agent(api: Api) -> AsyncIterator[Finding]:
@@ -107,7 +115,7 @@ async def _agent(api: Api) -> AsyncIterator[Finding]:
         account = Account(
             daemons.metadata.namespace, daemons.spec.template.spec.service_account_name
         )
-        for finding in await _rights_of(api, "agent", account):
+        for finding in await _rights_of(api, "agent", account, rights.NEEDED["agent"]):
             yield finding
 
 
@@ -118,13 +126,15 @@ async def _may_install(api: Api) -> Finding:
     return Finding("rights", "ok", "You may install gpuslice.")
 
 
-async def _rights_of(api: Api, service: str, account: Account) -> list[Finding]:
+async def _rights_of(
+    api: Api, service: str, account: Account, needed: Sequence[Right]
+) -> list[Finding]:
     return [
         Finding(
             "rights",
             "error",
             missing_right(f"The {service}'s account", right.verb, right.resource),
-            f"Apply k8s/ again, or run: kubectl edit clusterrole gpuslice-{service}",
+            "Run: kubectl apply -k k8s",
         )
-        for right in await rights.missing(api, rights.NEEDED[service], account)
+        for right in await rights.missing(api, needed, account)
     ] or [Finding("rights", "ok", f"The {service}'s account has all that it needs.")]

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 
-from gpuslice.doctor import cluster, nodes, services, store
+from gpuslice.doctor import admission, cluster, nodes, services, store
 from gpuslice.doctor.finding import Finding
 from gpuslice_core.bus.store import Store
 from gpuslice_core.errors import Outage
@@ -27,15 +27,21 @@ async def examine(
 
     asked = services.Services(api, namespace)
     try:
-        findings.append(await cluster.version(api))
+        version = await cluster.version(api)
     except (Outage, ApiError) as error:
         fix = "Pass --kubeconfig or set KUBECONFIG, and see that `kubectl version` works."
         findings.append(Finding("kubernetes", "error", str(error), fix))
     else:
-        if not probes:
+        findings.append(version)
+        if probes:
+            message = "Not checked: with --probe, the services run outside the cluster."
+            findings.append(Finding("installation", "ok", message))
+        else:
             await run("installation", cluster.installation(api, namespace))
             await run("services", asked.in_cluster())
         await run("nodes", nodes.check(api))
+        if asked.any_found or probes:
+            await run("webhook", admission.check(api, has_policies=version.level == "ok"))
     await run("services", asked.at(probes))
     findings += store.judge(await facts.gather(redis) if redis else asked.redis, asked.any_found)
     return findings

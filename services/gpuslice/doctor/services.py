@@ -119,7 +119,9 @@ class Services:
         if ports and status.phase == "Running":
             try:
                 report = await self._api.get(f"{pods}/{name}:{ports[0]}/proxy/statusz", _Report)
-                return self._of_report(name, report)
+                finding = self._of_report(name, report)
+                if report.problems or pod.ready:  # Or another container is at fault.
+                    return finding
             except (Outage, ApiError):
                 pass  # Many API servers cannot reach pods. What the kubelet says will do.
 

@@ -11,7 +11,7 @@ from typing import Self
 
 import aiohttp
 
-from gpuslice.local import commands
+from gpuslice.local import commands, lanes
 from gpuslice.local.manifests import DEFAULT_ACCOUNT
 from gpuslice.local.pki import Pki
 from gpuslice.local.process import Process, free_port
@@ -31,6 +31,7 @@ class LocalCluster:
         self.pki = Pki(self.data / "pki")
         self.kubeconfig = self.data / "kubeconfig"
         self.api_port, self.redis_port = free_port(), free_port()
+        self.webhook_port, self.extender = free_port(), f"127.0.0.1:{free_port()}"
         self.server = f"https://127.0.0.1:{self.api_port}"
         self.redis_url = f"redis://127.0.0.1:{self.redis_port}/0"
         self.api = Api(str(self.kubeconfig))
@@ -76,6 +77,24 @@ class LocalCluster:
         """Start the commands that `flags` names, and wait until they are ready."""
         for process in [self.run_service(command, *own) for command, own in flags.items()]:
             await until_ready(process)
+
+    async def start_webhook(self, *flags: str, dialects: Sequence[str] = ()) -> Process:
+        address = f"127.0.0.1:{self.webhook_port}"
+        await lanes.register_webhook(self.api, address, dialects)
+        own = [f"--webhook-listen={address}", f"--namespace={lanes.WEBHOOK_NAMESPACE}"]
+        own += ["--host=127.0.0.1", *(f"--dialect={name}" for name in dialects)]
+        webhook = self.run_service("webhook", *own, *flags)
+        await until_ready(webhook)
+        await webhook.wait_until(lambda: lanes.check_webhook(self.api))
+        return webhook
+
+    def start_kube_lane(self) -> Process:
+        """An allocator must be listening on `extender`."""
+        config = self.data / "scheduler-config.json"
+        lanes.write_scheduler_config(config, self.kubeconfig, self.extender)
+        return self.run(
+            "gpuslice-kube", "kube-scheduler", [f"--config={config}", "--secure-port=0"]
+        )
 
     def start_default_scheduler(self) -> None:
         self.run("kube-scheduler", "kube-scheduler", commands.scheduler(self.kubeconfig))

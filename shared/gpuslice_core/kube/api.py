@@ -11,11 +11,12 @@ from importlib.metadata import version
 from typing import Any, Self, TypeVar
 
 import aiohttp
+import msgspec
 
-from gpuslice_core.errors import Outage
+from gpuslice_core.errors import InputError, Outage
 from gpuslice_core.kube import credentials, errors
-from gpuslice_core.kube.decoding import decode
 from gpuslice_core.kube.library import Configuration, RESTClientObject
+from gpuslice_core.model import decoding
 
 _Reply = TypeVar("_Reply")
 
@@ -126,3 +127,10 @@ def _transport(configuration: Configuration | None) -> object:
         configuration.ssl_ca_cert,
         configuration.cert_file,
     )
+
+
+def decode(body: bytes | msgspec.Raw, reply: type[_Reply]) -> _Reply:
+    try:
+        return decoding.decode(body, reply)
+    except InputError as error:
+        raise errors.Unavailable(f"The API server's reply is not as expected. {error}") from None

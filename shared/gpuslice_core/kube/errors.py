@@ -61,7 +61,7 @@ _NO_RIGHT = re.compile(r'User "(.*?)" cannot (\w+) resource "(.*?)" in API group
 def missing_right(account: str, verb: str, resource: str) -> str:
     return (
         f'{account} may not {verb} {resource}. Add the rule {{resources: ["{resource}"], '
-        f'verbs: ["{verb}"]}} to its ClusterRole.'
+        f'verbs: ["{verb}"]}} to its role.'
     )
 
 

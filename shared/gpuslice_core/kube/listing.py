@@ -10,8 +10,7 @@ from typing import Generic, Protocol, TypeVar
 import msgspec
 
 from gpuslice_core.kube import errors
-from gpuslice_core.kube.api import Api
-from gpuslice_core.kube.decoding import decode
+from gpuslice_core.kube.api import Api, decode
 from gpuslice_core.kube.retry import retrying
 from gpuslice_core.model.objects import NodeObject, Object, PodObject
 

@@ -3,8 +3,7 @@
 import secrets
 from datetime import UTC, datetime
 
-from gpuslice_core.kube.api import Api
-from gpuslice_core.kube.decoding import decode
+from gpuslice_core.kube.api import Api, decode
 from gpuslice_core.kube.errors import Conflict, NotFound, Refused
 from gpuslice_core.kube.retry import retrying
 from gpuslice_core.model import names
@@ -72,6 +71,12 @@ async def mark_unschedulable(api: Api, pod: PodRef, resource_version: str, messa
     await patch_status(api, pod, {"conditions": [condition]}, resource_version)
 
 
+async def wake(api: Api, pod: PodRef, value: str) -> None:
+    """kube-scheduler tries a pod again when its annotations change, but not its conditions."""
+    metadata = {"uid": pod.uid, "annotations": {names.WOKEN: value}}
+    await api.send("PATCH", f"{path(pod)}/status", {"metadata": metadata})
+
+
 async def mark_disrupted(api: Api, pod: PodRef, message: str) -> None:
     """Both in one write: a Job that sees `Failed` alone counts it against its back-off limit."""
     condition = {
@@ -90,6 +95,24 @@ async def force_delete(api: Api, pod: PodRef) -> None:
         await api.send("DELETE", path(pod), options)
     except Conflict as error:
         raise NotFound(str(error)) from None
+
+
+async def is_routed(api: Api) -> bool:
+    """Whether the webhook gives a GPU pod its lane. It is a dry run, and creates nothing."""
+    restricted = {
+        "runAsNonRoot": True,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    resources = {"limits": {names.MEMORY: "1Gi"}}
+    container = {"name": "main", "image": "busybox", "resources": resources}
+    pod = {
+        "metadata": {"generateName": "gpuslice-dry-run-"},
+        "spec": {"containers": [container | {"securityContext": restricted}]},
+    }
+    reply = await api.send("POST", "/api/v1/namespaces/default/pods", pod, query={"dryRun": "All"})
+    return decode(reply, PodObject).spec.scheduler_name == names.STREAM_LANE
 
 
 async def evict(api: Api, pod: PodRef) -> None:

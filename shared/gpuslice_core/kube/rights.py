@@ -4,18 +4,19 @@ import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuslice_core.kube.api import Api
-from gpuslice_core.kube.decoding import decode
+from gpuslice_core.kube.api import Api, decode
 from gpuslice_core.kube.errors import ApiError, Denied, missing_right
 from gpuslice_core.model.record import Record
 
 
 class Right(NamedTuple):
-    """Cluster-wide."""
+    """Cluster-wide, unless it has a namespace."""
 
     verb: str
     resource: str
     group: str = ""
+    name: str = ""
+    namespace: str = ""
 
 
 class Account(NamedTuple):
@@ -41,6 +42,18 @@ NEEDED = {
     "agent": _rights("nodes list watch", "nodes/status patch", "pods list watch", "events create"),
 }
 TO_EVICT = _rights("pods/eviction create")
+
+
+def of_webhook(namespace: str, secret: str, configuration: str) -> tuple[Right, ...]:
+    group = "admissionregistration.k8s.io"
+    return tuple(
+        right
+        for verb in ("get", "patch")
+        for right in (
+            Right(verb, "secrets", "", secret, namespace),
+            Right(verb, "mutatingwebhookconfigurations", group, configuration),
+        )
+    )
 
 
 class _Verdict(Record, frozen=True):

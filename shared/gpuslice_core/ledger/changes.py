@@ -1,5 +1,6 @@
 """What an object on the API server means for the ledger, as arguments for mirror.lua."""
 
+from gpuslice_core.model import names
 from gpuslice_core.model.booking import read_booking
 from gpuslice_core.model.node import read_node
 from gpuslice_core.model.objects import NodeObject, Object, PodObject
@@ -28,7 +29,9 @@ def of_pod(pod: PodObject) -> tuple[Change, str]:
         return ("bound", uid, node, encode(booking), pod.terminating), booking.problem
     if is_ours(pod) and is_bindable(pod):
         told = pod.unschedulable.message if pod.unschedulable else ""
-        return ("unbound", uid, encode(read_pod(pod)), pod.metadata.resource_version, told), ""
+        record, version = read_pod(pod), pod.metadata.resource_version
+        woken = record.kube_lane and pod.metadata.annotations.get(names.WOKEN, "")
+        return ("unbound", uid, encode(record), version, told, woken), ""
     return ("unbound", uid, False), ""
 
 

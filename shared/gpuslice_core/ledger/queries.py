@@ -14,6 +14,7 @@ class Report(NamedTuple):
     pod: PodRef
     resource_version: str
     reason: str
+    wake: str = ""  # For a kube-lane pod, in place of a reason.
 
 
 async def check_trust(store: Store) -> None:
@@ -25,10 +26,13 @@ async def report_for(store: Store, uid: str) -> Report | None:
     """What the pod has yet to be told, if it still waits."""
     _, flat = await scripts.run(store, "read", keys=[keys.POD + uid])
     fields = scripts.pairs(flat)
-    if "node" in fields or "reason" not in fields or fields["reason"] == fields["told"]:
+    held = "node" in fields
+    news, known = ("wake", "woken") if held else ("reason", "told")
+    if news not in fields or fields[news] == fields.get(known):
         return None
     pod = msgspec.json.decode(fields["pod"], type=Pod)
-    return Report(pod.ref, fields["resourceVersion"].decode(), fields["reason"].decode())
+    version, text = fields["resourceVersion"].decode(), fields[news].decode()
+    return Report(pod.ref, version, "", text) if held else Report(pod.ref, version, text)
 
 
 async def untold(store: Store) -> list[str]:

@@ -6,15 +6,16 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
 from gpuslice_core.bus.store import Store
-from gpuslice_core.ledger import keys, scripts
+from gpuslice_core.ledger import holds, keys, scripts
 from gpuslice_core.model.booking import Booking
 from gpuslice_core.model.entries import Earmark, NodeEntry, Waiting
 from gpuslice_core.model.node import Node
 from gpuslice_core.model.pod import Pod
 from gpuslice_core.model.record import encode
-from gpuslice_core.model.selectors import Labels
+from gpuslice_core.model.selectors import Labels, NodeTerm, Requirement
 from gpuslice_core.placement.planner import Plan
 
 log = structlog.get_logger()
@@ -69,8 +70,22 @@ async def overview(store: Store) -> Overview:
     return Overview(epoch.decode(), _versions(versions), _versions(waiting))
 
 
-async def commit(store: Store, plan: Plan, versions: Mapping[str, str]) -> Receipt:
-    """`versions` are those of the nodes as they were when the plan was made."""
+async def read_unreserved(
+    store: Store, node: str, uid: str
+) -> tuple[NodeEntry | None, Waiting | None]:
+    """For the extender: one node, and one pod whether it is parked or in line."""
+    _, of_node, of_pod = await scripts.run(store, "read", keys=[keys.NODE + node, keys.POD + uid])
+    fields = {k: v for k, v in scripts.pairs(of_pod).items() if k != "parked"}
+    return _decoded(_node_entry, node, scripts.pairs(of_node)), _decoded(_waiting, uid, fields)
+
+
+async def commit(
+    store: Store, plan: Plan, versions: Mapping[str, str], wake: bool = True
+) -> Receipt:
+    """`versions` are those of the nodes as they were when the plan was made.
+
+    A kube-lane pod only gets a hold, and kube-scheduler is woken unless it is the one who asks.
+    """
     new_versions, reserved = await scripts.run(
         store,
         "reserve",
@@ -78,6 +93,8 @@ async def commit(store: Store, plan: Plan, versions: Mapping[str, str]) -> Recei
         placements=[(uid, node, encode(booking)) for uid, node, booking in plan.placements],
         earmarks=[(node, e.uid, encode(e)) if e else (node,) for node, e in plan.earmarks.items()],
         reasons=plan.reasons,
+        wake=wake,
+        hold_ms=holds.WAKE_SECONDS * 1000,
     )
     return Receipt({uid.decode() for uid in reserved}, _versions(new_versions))
 
@@ -105,10 +122,15 @@ def _node_entry(fields: _Fields) -> NodeEntry:
 
 
 def _waiting(fields: _Fields) -> Waiting | None:
-    if "node" in fields:
+    if "node" in fields or "parked" in fields:
         return None
+    pod = _pod(fields["pod"])
+    if offered := msgspec.json.decode(fields.get("offered", b"[]"), type=tuple[str, ...]):
+        term = NodeTerm(match_fields=(Requirement("metadata.name", "In", offered),))
+        rules = replace(pod.needs.rules, required=(term,))
+        pod = replace(pod, needs=replace(pod.needs, rules=rules))
     return Waiting(
-        pod=_pod(fields["pod"]),
+        pod=pod,
         arrival=int(fields["arrival"]),
         revision=fields["revision"].decode(),
         reason=fields.get("reason", b"").decode(),

@@ -33,6 +33,7 @@ def booking_for(pod: Pod, assignment: Assignment) -> Booking:
         assignment=assignment,
         cards=charges(assignment, pod.needs.requests),
         ports=pod.needs.ports,
+        anti_affinity=pod.anti_affinity,
         owner=pod.owner,
         resident=pod.resident,
     )
@@ -45,7 +46,7 @@ def read_booking(bound: PodObject) -> Booking:
         assignment, problem = _assignment_of(bound, pod), ""
     except InputError as error:
         assignment, problem = {}, str(error)
-    return replace(booking_for(pod, assignment), anti_affinity=_repelled(bound), problem=problem)
+    return replace(booking_for(pod, assignment), problem=problem)
 
 
 def _assignment_of(bound: PodObject, pod: Pod) -> Assignment:
@@ -57,20 +58,3 @@ def _assignment_of(bound: PodObject, pod: Pod) -> Assignment:
             if not assignment.get(request.container):
                 raise InputError(f"{names.ASSIGNMENT} has no cards for {request.container}")
     return assignment
-
-
-def _repelled(pod: PodObject) -> tuple[AntiAffinity, ...]:
-    terms = []
-    for term in pod.spec.affinity.pod_anti_affinity.required:
-        if term.label_selector is None:  # Selects no pod.
-            continue
-        scope = term.namespace_selector
-        terms.append(
-            AntiAffinity(
-                topology_key=term.topology_key,
-                selector=term.label_selector.requirements,
-                namespaces=term.namespaces or (() if scope else (pod.metadata.namespace,)),
-                namespace_selector=scope.requirements if scope else None,
-            )
-        )
-    return tuple(terms)

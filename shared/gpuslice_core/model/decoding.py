@@ -1,4 +1,4 @@
-"""Reading the API server's JSON, which holds whatever users could get past it."""
+"""Reading Kubernetes objects from JSON, which holds whatever users could get past it."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from gpuslice_core.kube.errors import Unavailable
+from gpuslice_core.errors import InputError
 from gpuslice_core.model.objects import MAX_POD_BYTES, PodObject
 
 _Reply = TypeVar("_Reply")
@@ -21,7 +21,7 @@ def decode(body: bytes | msgspec.Raw, reply: type[_Reply]) -> _Reply:
         except (RecursionError, msgspec.DecodeError):
             found = msgspec.json.decode(b"".join(_without_field_sets(bytes(body))), type=reply)
     except (RecursionError, msgspec.DecodeError) as error:
-        raise Unavailable(f"The API server's reply cannot be read: {error}") from None
+        raise InputError(f"The JSON cannot be read: {error}") from None
     if isinstance(found, PodObject) and len(body) > MAX_POD_BYTES:
         return msgspec.structs.replace(found, oversized=True)
     return found

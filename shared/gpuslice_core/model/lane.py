@@ -31,3 +31,8 @@ def kube_lane_features(spec: PodSpec) -> list[str]:
         "resource claims": spec.resource_claims,
     }
     return [feature for feature, present in used.items() if present]
+
+
+def has_claims(spec: PodSpec) -> bool:
+    """Volumes that may be made for the pod's node, before it is bound there."""
+    return any("persistentVolumeClaim" in v or "ephemeral" in v for v in spec.volumes)

@@ -11,6 +11,12 @@ COMPUTE = "gpuslice.io/compute"
 ASSIGNMENT = "gpuslice.io/assignment"
 CAPS = "gpuslice.io/caps"
 MODELS = "gpuslice.io/models"
+MODELS_CONTAINING = "gpuslice.io/models-containing"
+MODELS_NOT_CONTAINING = "gpuslice.io/models-not-containing"
+GPUS = "gpuslice.io/gpus"
+NOT_GPUS = "gpuslice.io/not-gpus"
+ORIGINAL = "gpuslice.io/original"  # What a dialect said.
+WOKEN = "gpuslice.io/woken"  # Changed to make kube-scheduler try a pod again.
 POLICY = "gpuslice.io/policy"
 
 # Node annotations.

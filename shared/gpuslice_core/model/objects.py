@@ -125,6 +125,7 @@ class PodSpec(Record, frozen=True):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
     priority: int = 0
+    runtime_class_name: str = ""
     restart_policy: str = "Always"
     resources: Resources = Resources()
     overhead: dict[str, str] = {}

@@ -3,13 +3,13 @@
 from gpuslice_core.errors import InputError
 from gpuslice_core.model import names
 from gpuslice_core.model.caps import read_caps
-from gpuslice_core.model.lane import kube_lane_features
+from gpuslice_core.model.card_filter import ANY_CARD, CardFilter, read_card_filter
+from gpuslice_core.model.lane import has_claims, kube_lane_features
 from gpuslice_core.model.objects import MAX_POD_BYTES, PodObject, PodRef, PodSpec
 from gpuslice_core.model.record import Record
 from gpuslice_core.model.request import Request, read_requests
-from gpuslice_core.model.resources import Amounts, host_ports, pod_resources
-from gpuslice_core.model.selectors import HostPort, NodeRules, selector_of
-from gpuslice_core.model.text import comma_list
+from gpuslice_core.model.resources import Amounts, containers, host_ports, pod_resources
+from gpuslice_core.model.selectors import AntiAffinity, HostPort, NodeRules, selector_of
 
 
 class Needs(Record, frozen=True):
@@ -18,7 +18,7 @@ class Needs(Record, frozen=True):
     namespace: str
     resources: Amounts
     requests: tuple[Request, ...] = ()
-    models: tuple[str, ...] = ()  # Case-folded. Empty allows any.
+    allowed: CardFilter = ANY_CARD
     ports: tuple[HostPort, ...] = ()
     rules: NodeRules = NodeRules()
     labels: dict[str, str] = {}
@@ -34,10 +34,18 @@ class Pod(Record, frozen=True):
     owner: str = ""  # Its controller's UID, which sibling replicas share.
     resident: bool = False  # A DaemonSet's or the kubelet's own: it will never make room.
     annotated: bool = False  # It carries an assignment, which means nothing while it is unbound.
+    kube_lane: bool = False
+    claims: bool = False
+    anti_affinity: tuple[AntiAffinity, ...] = ()
 
 
 def is_ours(pod: PodObject) -> bool:
-    return pod.spec.scheduler_name == names.STREAM_LANE
+    """Also a GPU pod of another scheduler, which may call our extender."""
+    return pod.spec.scheduler_name in (names.STREAM_LANE, names.KUBE_LANE) or any(
+        name.startswith(names.PREFIX)
+        for _, container in containers(pod.spec)
+        for name in container.resources.limits
+    )
 
 
 def is_bindable(pod: PodObject) -> bool:
@@ -65,7 +73,7 @@ def read_pod(pod: PodObject) -> Pod:
         namespace=meta.namespace,
         resources=pod_resources(pod),
         requests=requests,
-        models=tuple(sorted(set(comma_list(meta.annotations.get(names.MODELS, "").casefold())))),
+        allowed=read_card_filter(meta.annotations),
         ports=host_ports(spec),
         rules=NodeRules(
             selector=selector_of(spec.node_selector),
@@ -86,13 +94,33 @@ def read_pod(pod: PodObject) -> Pod:
         owner=owner.uid if owner else "",
         resident=owner is not None and owner.kind in ("DaemonSet", "Node"),
         annotated=names.ASSIGNMENT in meta.annotations,
+        kube_lane=spec.scheduler_name != names.STREAM_LANE,
+        claims=has_claims(spec),
+        anti_affinity=_repelled(pod),
     )
 
 
 def _wrong_lane(spec: PodSpec) -> str:
-    if features := kube_lane_features(spec):
+    if spec.scheduler_name == names.STREAM_LANE and (features := kube_lane_features(spec)):
         return (
             f"The pod uses {' and '.join(features)}, which the {names.STREAM_LANE} lane does not "
             f"judge. It needs schedulerName: {names.KUBE_LANE}."
         )
     return ""
+
+
+def _repelled(pod: PodObject) -> tuple[AntiAffinity, ...]:
+    terms = []
+    for term in pod.spec.affinity.pod_anti_affinity.required:
+        if term.label_selector is None:  # Selects no pod.
+            continue
+        scope = term.namespace_selector
+        terms.append(
+            AntiAffinity(
+                topology_key=term.topology_key,
+                selector=term.label_selector.requirements,
+                namespaces=term.namespaces or (() if scope else (pod.metadata.namespace,)),
+                namespace_selector=scope.requirements if scope else None,
+            )
+        )
+    return tuple(terms)

@@ -1,10 +1,12 @@
 """Telling a pod that found no place why, in words that a person can act on."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
 from gpuslice_core.model import names
+from gpuslice_core.model.card_filter import ANY_CARD, CardFilter
 from gpuslice_core.model.entries import Waiting
 from gpuslice_core.model.pod import Needs
 from gpuslice_core.model.quantity import format_mib
@@ -22,25 +24,12 @@ def explain(cluster: Cluster, waiting: Waiting) -> str:
     needs = waiting.pod.needs
     if not cluster.hosts:
         return "The cluster has no nodes."
-    if never := _never(cluster, needs):
-        return never
+    if hopeless := never(cluster, needs):
+        return hopeless
 
     reasons: Counter[str] = Counter()
-    rest = ~cluster.vacant
-    for what, where, request in obstacles(cluster, needs):
-        if (here := rest & where).any():
-            if request:
-                reasons.update(_card_shortage(cluster.free, here, what, request, needs.models))
-            else:
-                reasons[what] += int(here.sum())
-            rest &= ~where
-    for at in np.flatnonzero(rest).tolist():
-        earmark = cluster.by_position[at].earmark
-        if earmark and earmark.rank < waiting.rank:
-            reasons[f"keeping room for {earmark.booking.pod}, which is ahead in line"] += 1
-        else:
-            reasons["whose cards cannot hold all of the pod's containers together"] += 1
-
+    for what, where in reasons_by_node(cluster, waiting, ~cluster.vacant):
+        reasons[what] += int(where.sum())
     ordered = sorted(reasons.items(), key=lambda reason: (-reason[1], reason[0]))
     parts = [f"{count} {what}" for what, count in ordered[:_MOST_REASONS]]
     if others := sum(count for _, count in ordered[_MOST_REASONS:]):
@@ -48,21 +37,42 @@ def explain(cluster: Cluster, waiting: Waiting) -> str:
     return f"0/{len(cluster.hosts)} nodes are available: {'; '.join(parts)}."
 
 
-def _never(cluster: Cluster, needs: Needs) -> str:
+def reasons_by_node(cluster: Cluster, waiting: Waiting, nodes: Mask) -> Iterator[tuple[str, Mask]]:
+    """Splits nodes on which the pod does not fit by the first thing that keeps it off them."""
+    needs, rest = waiting.pod.needs, nodes & ~cluster.vacant
+    for what, where, request in obstacles(cluster, needs):
+        if (here := rest & where).any():
+            if request:
+                yield from _card_shortage(cluster.free, here, what, request, needs.allowed)
+            else:
+                yield what, here
+            rest &= ~where
+    for name, earmark in cluster.earmarked.items():
+        if earmark.rank < waiting.rank and rest[at := cluster.hosts[name].at]:
+            rest[at] = False
+            here = np.arange(len(rest)) == at
+            yield f"keeping room for {earmark.booking.pod}, which is ahead in line", here
+    if rest.any():
+        yield "whose cards cannot hold all of the pod's containers together", rest
+
+
+def never(cluster: Cluster, needs: Needs) -> str:
     """Why no card of today's cluster would do, even if all were free and healthy."""
     models = {model for cards in cluster.card_sets for model, _ in cards}
     if not needs.requests or not models:
         return ""
+    allowed = needs.allowed
     sizes = [
-        [size for model, size in cards if not needs.models or model.casefold() in needs.models]
+        [size for model, size in cards if allowed.allows_model(model)]
         for cards in cluster.card_sets
     ]
     if not any(sizes):
+        named = f"in {names.MODELS} ({quoted(','.join(allowed.models))})"
         return (
-            f"No card is of a model in {names.MODELS} ({quoted(','.join(needs.models))}). "
+            f"No card is of a model {named if allowed.models else 'that the pod allows'}. "
             f"The cluster has: {', '.join(map(quoted, sorted(models)[:10]))}."
         )
-    of_model = " of the allowed models" if needs.models else ""
+    of_model = " of the allowed models" if allowed != ANY_CARD else ""
     for request in needs.requests:
         asks = f"Container {quoted(request.container)} asks for {request}, and no"
         most = max(sum(size >= request.memory_mib for size in node) for node in sizes)
@@ -75,23 +85,20 @@ def _never(cluster: Cluster, needs: Needs) -> str:
 
 
 def _card_shortage(
-    free: Table, nodes: Mask, what: str, request: Request, models: tuple[str, ...]
-) -> dict[str, int]:
-    cards = free.cards_of(models)
-    few = nodes & (cards.sum(axis=0) < request.cards)
-    reasons = {}
-    if few.any():
-        kind = "healthy, uncordoned cards" + (" of the allowed models" if models else "")
-        reasons[f"with too few {kind}"] = int(few.sum())
+    free: Table, nodes: Mask, what: str, request: Request, allowed: CardFilter
+) -> Iterator[tuple[str, Mask]]:
+    cards = free.cards_of(allowed)
+    if (few := nodes & (cards.sum(axis=0) < request.cards)).any():
+        which = "" if allowed == ANY_CARD else " that the pod allows"
+        yield f"with too few healthy, uncordoned cards{which}", few
     if (full := nodes & ~few).any():
-        reasons[what + _nearest(free, cards & full, request)] = int(full.sum())
-    return reasons
+        yield what + _nearest(free, cards & full, request), full
 
 
 def _nearest(free: Table, cards: Mask, request: Request) -> str:
     """How close these cards come to the request."""
     if request.whole or request.cards > 1:
-        most = int((free.holding(request, ()) & cards).sum(axis=0).max())
+        most = int((free.holding(request, ANY_CARD) & cards).sum(axis=0).max())
         return f" (at most {most} on one node)" if most else ""
     with_memory = cards & (free.memory_after(request) >= 0)
     if with_memory.any():

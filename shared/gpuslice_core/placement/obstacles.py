@@ -75,7 +75,7 @@ def _rules(cluster: Cluster, needs: Needs) -> Iterator[Obstacle]:
 
 def _shortages(cluster: Cluster, table: Table, needs: Needs) -> Iterator[Obstacle]:
     for request in needs.requests:
-        holding = table.holding(request, needs.models).sum(axis=0, dtype=np.int8)
+        holding = table.holding(request, needs.allowed).sum(axis=0, dtype=np.int8)
         yield Obstacle(f"without room for {request}", holding < request.cards, request)
     for name, amount in needs.resources.items():
         what = _SHORTAGES.get(name, f"with too little free {name}")

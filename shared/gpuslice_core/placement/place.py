@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuslice_core.model.booking import Booking, booking_for
+from gpuslice_core.model.card_filter import ANY_CARD
 from gpuslice_core.model.entries import Rank, Waiting
 from gpuslice_core.model.pod import Needs, Pod
 from gpuslice_core.placement.cards import Effort, choose_cards
@@ -37,25 +38,34 @@ def place(
     Many nodes are alike, and a search that fails is the costly kind, so `misfits` remembers the
     sets of cards that cannot hold these needs.
     """
-    pod = waiting.pod
-    for host in _best_first(cluster, pod, policy):
-        if (room := room_for(host, pod.needs, waiting.rank)) is None:
-            continue
-        spaces = usable_cards(host, room, pod.needs)
-        likeness = tuple(sorted(spaces.values()))
-        if likeness in misfits:
-            continue
-        assignment = choose_cards(
-            pod.needs.requests, spaces, lambda _, space, r: policy.card_cost(space, r), effort
-        )
-        if assignment is not None:
-            return Placement(waiting.uid, host.name, booking_for(pod, assignment))
+    for host in _best_first(cluster, waiting.pod, policy):
         if len(misfits) > 2 * len(cluster.hosts):  # Most are out of date.
             misfits.clear()
-        misfits.add(likeness)
-        if effort.tries > _TRIES_PER_BATCH:
+        known = len(misfits)
+        if placement := place_on(host, waiting, policy, misfits, effort):
+            return placement
+        if len(misfits) > known and effort.tries > _TRIES_PER_BATCH:
             raise Unfinished
     return None
+
+
+def place_on(
+    host: Host, waiting: Waiting, policy: Policy, misfits: Misfits, effort: Effort
+) -> Placement | None:
+    """On a node that has passed the obstacles."""
+    pod = waiting.pod
+    if (room := room_for(host, pod.needs, waiting.rank)) is None:
+        return None
+    spaces = usable_cards(host, room, pod.needs)
+    if (likeness := tuple(sorted(spaces.values()))) in misfits:
+        return None
+    assignment = choose_cards(
+        pod.needs.requests, spaces, lambda _, space, r: policy.card_cost(space, r), effort
+    )
+    if assignment is None:
+        misfits.add(likeness)
+        return None
+    return Placement(waiting.uid, host.name, booking_for(pod, assignment))
 
 
 def room_for(host: Host, needs: Needs, rank: Rank) -> Room | None:
@@ -69,12 +79,12 @@ def room_for(host: Host, needs: Needs, rank: Rank) -> Room | None:
 
 
 def usable_cards(host: Host, room: Room, needs: Needs) -> dict[str, Space]:
-    if not needs.models:
+    if needs.allowed == ANY_CARD:
         return room.cards
     return {
         card.uuid: room.cards[card.uuid]
         for card in host.node.cards
-        if card.uuid in room.cards and card.model.casefold() in needs.models
+        if card.uuid in room.cards and needs.allowed.allows(card)
     }
 
 

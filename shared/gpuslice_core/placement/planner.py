@@ -4,16 +4,15 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from gpuslice_core.model import names
 from gpuslice_core.model.entries import Earmark, NodeEntry, Rank, Waiting
+from gpuslice_core.model.pod import Needs
 from gpuslice_core.model.selectors import Labels
-from gpuslice_core.model.text import quoted
 from gpuslice_core.placement.cards import Effort
 from gpuslice_core.placement.cluster import Cluster, Host
 from gpuslice_core.placement.explain import explain
 from gpuslice_core.placement.line import Group, Line
 from gpuslice_core.placement.place import Placement, Unfinished, place, room_for, usable_cards
-from gpuslice_core.placement.policies import POLICIES
+from gpuslice_core.placement.policies import POLICIES, Policy, policy_problem
 from gpuslice_core.placement.starvation import StarvationGuard, in_vain
 from gpuslice_core.placement.verdicts import objection
 
@@ -80,6 +79,9 @@ class Planner:
         self.cluster.put(host.name, NodeEntry("", host.node, bookings, host.earmark))
         self._roomier.add(host.name)
 
+    def policy_for(self, needs: Needs) -> Policy:
+        return POLICIES.get(needs.policy) or POLICIES[self._default_policy]
+
     def has_work(self) -> bool:
         changed = self._roomier or self._rules_changed
         return bool(changed or self._unfinished or self.line.next_group())
@@ -132,7 +134,7 @@ class Planner:
         waiting = group.first
         if self._problem(waiting):
             return None
-        policy = POLICIES[waiting.pod.needs.policy or self._default_policy]
+        policy = self.policy_for(waiting.pod.needs)
         if placement := place(self.cluster, waiting, policy, group.misfits, effort):
             self.cluster.book(self.cluster.hosts[placement.node], waiting.uid, placement.booking)
             self.line.remove(waiting.uid)
@@ -179,10 +181,7 @@ class Planner:
 
     @staticmethod
     def _problem(waiting: Waiting) -> str:
-        needs = waiting.pod.needs
-        if needs.policy and needs.policy not in POLICIES:
-            return f"{names.POLICY} is {quoted(needs.policy)}. Use one of: {', '.join(POLICIES)}."
-        return needs.problem
+        return policy_problem(waiting.pod.needs) or waiting.pod.needs.problem
 
 
 def _might_hold(host: Host, waiting: Waiting) -> bool:

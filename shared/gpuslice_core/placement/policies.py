@@ -4,8 +4,10 @@ from typing import Protocol
 
 import numpy as np
 
+from gpuslice_core.model import names
 from gpuslice_core.model.pod import Needs
 from gpuslice_core.model.request import Request
+from gpuslice_core.model.text import quoted
 from gpuslice_core.placement.room import Space
 from gpuslice_core.placement.table import Costs, Table
 
@@ -25,7 +27,7 @@ class Binpack:
         if not needs.requests:
             return _idle_cards(free) + _free_cpu(free, capacity) / 2
         request = needs.requests[-1]
-        left = np.where(free.holding(request, needs.models), free.memory_after(request), 2**30)
+        left = np.where(free.holding(request, needs.allowed), free.memory_after(request), 2**30)
         # The second term is under 1 MiB, so it only settles ties.
         costs: Costs = left.min(axis=0) + free.memory.sum(axis=0) / 2**31
         return costs
@@ -41,7 +43,7 @@ class Spread:
     def node_costs(self, needs: Needs, free: Table, capacity: Table) -> Costs:
         if not needs.requests:
             return _idle_cards(free) - _free_cpu(free, capacity) / 2
-        holding = free.holding(needs.requests[-1], needs.models)
+        holding = free.holding(needs.requests[-1], needs.allowed)
         emptiest = (holding * free.memory / np.maximum(free.size, 1)).max(axis=0)
         costs: Costs = -emptiest - free.memory.sum(axis=0) / np.maximum(free.size.sum(axis=0), 1)
         return costs
@@ -63,3 +65,9 @@ def _free_cpu(free: Table, capacity: Table) -> Costs:
 
 POLICIES: dict[str, Policy] = {"binpack": Binpack(), "spread": Spread()}
 DEFAULT_POLICY = "binpack"
+
+
+def policy_problem(needs: Needs) -> str:
+    if needs.policy and needs.policy not in POLICIES:
+        return f"{names.POLICY} is {quoted(needs.policy)}. Use one of: {', '.join(POLICIES)}."
+    return ""

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuslice_core.model.card_filter import ANY_CARD, CardFilter
 from gpuslice_core.model.node import Node
 from gpuslice_core.model.request import Request
 from gpuslice_core.placement.room import Room
@@ -29,6 +30,7 @@ class Table:
         self.memory = np.zeros((1, 0), np.int32)
         self.compute = np.zeros((1, 0), np.int32)
         self._model = np.zeros((1, 0), np.int32)
+        self._uuid = np.zeros((1, 0), np.int64)  # Hashes.
         self._model_ids: dict[str, int] = {}
 
     def resize(self, cards: int, nodes: int) -> None:
@@ -36,6 +38,7 @@ class Table:
         self.resources = {name: grown(free, (nodes,)) for name, free in self.resources.items()}
         self.size, self.memory = grown(self.size, shape), grown(self.memory, shape)
         self.compute, self._model = grown(self.compute, shape), grown(self._model, shape)
+        self._uuid = grown(self._uuid, shape)
 
     def clear(self, at: int) -> None:
         for free in self.resources.values():
@@ -50,7 +53,7 @@ class Table:
             self.resources[name] = np.zeros(nodes, np.int64)
         self.clear(at)
         for i, card in enumerate(card for card in node.cards if card.uuid in room.cards):
-            self.size[i, at] = card.memory_mib
+            self.size[i, at], self._uuid[i, at] = card.memory_mib, hash(card.uuid)
             model = card.model.casefold()
             self._model[i, at] = self._model_ids.setdefault(model, len(self._model_ids) + 1)
         self.update(at, room)
@@ -67,18 +70,20 @@ class Table:
             return np.ones(self.size.shape[1], np.bool_)
         return self.resources[resource] < amount
 
-    def cards_of(self, models: tuple[str, ...]) -> Mask:
-        if not models:
+    def cards_of(self, allowed: CardFilter) -> Mask:
+        if allowed == ANY_CARD:
             return self.size > 0
-        cards = np.zeros(self.size.shape, np.bool_)
-        for model in self._model_ids.keys() & models:
-            cards |= self._model == self._model_ids[model]
+        cards: Mask = np.array([False, *map(allowed.allows_model, self._model_ids)])[self._model]
+        if allowed.uuids:
+            cards &= np.isin(self._uuid, [hash(uuid) for uuid in allowed.uuids])
+        if allowed.not_uuids:
+            cards &= ~np.isin(self._uuid, [hash(uuid) for uuid in allowed.not_uuids])
         return cards
 
     def memory_after(self, request: Request) -> NDArray[np.int32]:
         """Negative on cards whose memory is short."""
         return self.memory - (request.memory_mib or self.size * request.percent // 100)
 
-    def holding(self, request: Request, models: tuple[str, ...]) -> Mask:
+    def holding(self, request: Request, allowed: CardFilter) -> Mask:
         enough = (self.memory_after(request) >= 0) & (self.compute >= request.percent)
-        return self.cards_of(models) & enough
+        return self.cards_of(allowed) & enough

@@ -3,8 +3,9 @@
 import asyncio
 import random
 import signal
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from contextlib import asynccontextmanager, suppress
+from ssl import SSLContext
 from typing import Any, TypeVar
 
 import structlog
@@ -26,22 +27,38 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.5
 async def serve(listen: Address, tasks: Mapping[str, Task], describe: health.Describe) -> None:
     """Run the tasks until cancelled. An outage restarts one task; anything else ends them all."""
     pulses = {name: Pulse(name) for name in tasks}
-    runner = web.AppRunner(
-        health.application(pulses.values(), describe), access_log=None, shutdown_timeout=1
-    )
+    async with listening(health.application(pulses.values(), describe), listen, "--listen"):
+        log.info("started", listen=f"{listen[0]}:{listen[1]}")
+        try:
+            async with asyncio.TaskGroup() as group:
+                for name, task in tasks.items():
+                    group.create_task(_keep_running(task, pulses[name]), name=name)
+        finally:
+            log.info("stopped")
+
+
+@asynccontextmanager
+async def listening(
+    app: web.Application, address: Address, flag: str, tls: SSLContext | None = None
+) -> AsyncIterator[None]:
+    host, port = address
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, None if listen[0] == "*" else listen[0], listen[1]).start()
+            await web.TCPSite(runner, None if host == "*" else host, port, ssl_context=tls).start()
         except OSError as error:
-            raise InputError(f"Cannot use --listen {listen[0]}:{listen[1]}: {error}") from None
-        log.info("started", listen=f"{listen[0]}:{listen[1]}")
-        async with asyncio.TaskGroup() as group:
-            for name, task in tasks.items():
-                group.create_task(_keep_running(task, pulses[name]), name=name)
+            raise InputError(f"Cannot use {flag} {host}:{port}: {error}") from None
+        yield
     finally:
         await runner.cleanup()
-        log.info("stopped")
+
+
+async def idle(pulse: Pulse) -> None:
+    """For a task whose work is done by a server's handlers."""
+    while True:
+        pulse.ok()
+        await asyncio.sleep(10)
 
 
 def probe(check: Callable[[], Awaitable[None]], every: float) -> Task:

@@ -77,7 +77,8 @@ function apply.namespace_gone(name)
 end
 
 -- `record` is false for a pod that no Binding can bind: it is gated, or being deleted.
-function apply.unbound(uid, record, resource_version, told)
+-- `woken` is false for a pod of the stream lane.
+function apply.unbound(uid, record, resource_version, told, woken)
   local reservation, node = reservation_of(uid)
   if node and not reservation then
     return -- Pods never lose their node, so this news is older than what we hold.
@@ -93,6 +94,12 @@ function apply.unbound(uid, record, resource_version, told)
   local before = redis.call('HGET', key, 'pod')
   redis.call('HSET', key, 'pod', record, 'resourceVersion', resource_version, 'told', told)
   redis.call('SADD', UNBOUND, uid)
+  if woken then
+    redis.call('HSET', key, 'lane', 'kube', 'woken', woken)
+    if not before and told == '' then -- One that was refused before a rebuild joins the line.
+      redis.call('HSET', key, 'parked', 1)
+    end
+  end
   if not before then
     redis.call('HSET', key, 'arrival', redis.call('HINCRBY', META, 'arrivals', 1))
   end

@@ -98,6 +98,7 @@ end
 local function end_reservation(uid, node)
   redis.call('HDEL', NODE .. node, 'reservation:' .. uid)
   redis.call('ZREM', RESERVATIONS, uid)
+  redis.call('ZREM', HOLDS, uid)
 end
 
 local function unbook(uid, node)
@@ -132,8 +133,36 @@ local function revise(uid)
   announce(EVENTS, 'pod', uid, {state = 'waiting'})
 end
 
+local function order_binding(uid, node)
+  local reservation = cjson.encode({id = fresh_id(), state = 'reserved'})
+  redis.call('HSET', NODE .. node, 'reservation:' .. uid, reservation)
+  redis.call('ZADD', RESERVATIONS, now_ms(), uid)
+  announce(BINDS, 'pod', uid, {node = node})
+end
+
+-- Free what the pod has, and let it wait again, later with each attempt.
+local function back_off(uid, node, max_ms)
+  unbook(uid, node)
+  local attempts = redis.call('HINCRBY', POD .. uid, 'attempts', 1)
+  redis.call('HDEL', POD .. uid, 'node')
+  redis.call('HSET', POD .. uid, 'notBefore', now_ms() + math.min(1000 * 2 ^ (attempts - 1), max_ms))
+  if redis.call('HEXISTS', POD .. uid, 'lane') == 1 then
+    redis.call('HSET', POD .. uid, 'parked', 1)
+  end
+  revise(uid)
+end
+
+local function drop_hold(uid)
+  local reservation, node = reservation_of(uid)
+  redis.call('ZREM', HOLDS, uid)
+  if reservation and reservation.state == 'held' then
+    back_off(uid, node, 30000)
+  end
+end
+
 local function set_reason(uid, reason)
-  if redis.call('HGET', POD .. uid, 'reason') ~= reason then
+  local before, lane = fields(POD .. uid, 'reason', 'lane')
+  if before ~= reason and not lane then -- kube-scheduler words its own.
     redis.call('HSET', POD .. uid, 'reason', reason)
     announce(REPORTS, 'pod', uid, {reason = reason})
   end

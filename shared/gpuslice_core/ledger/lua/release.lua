@@ -7,11 +7,6 @@ local reservation, node = reservation_of(uid)
 if not reservation or reservation.id ~= args.id or reservation.state ~= 'revoking' then
   return 0
 end
-unbook(uid, node)
-local attempts = redis.call('HINCRBY', POD .. uid, 'attempts', 1)
-local backoff_ms = math.min(1000 * 2 ^ (attempts - 1), args.max_backoff_ms)
-redis.call('HDEL', POD .. uid, 'node')
-redis.call('HSET', POD .. uid, 'notBefore', now_ms() + backoff_ms)
+back_off(uid, node, args.max_backoff_ms)
 set_reason(uid, args.reason)
-revise(uid)
 return 1

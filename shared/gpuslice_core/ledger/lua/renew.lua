@@ -20,4 +20,11 @@ for _, stream in ipairs({EVENTS, BINDS, REPORTS, CLEANUP}) do
     end
   end
 end
-return (trust())
+
+local epoch = trust()
+if epoch then
+  for _, uid in ipairs(redis.call('ZRANGEBYSCORE', HOLDS, '-inf', now_ms())) do
+    drop_hold(uid)
+  end
+end
+return epoch

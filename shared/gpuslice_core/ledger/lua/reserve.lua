@@ -7,12 +7,20 @@ local versions, reserved, displaced, now = {}, {}, {}, now_ms()
 local current = {}
 
 local function reserve(uid, node, booking)
-  local id = fresh_id()
-  redis.call('HSET', NODE .. node, 'pod:' .. uid, booking,
-    'reservation:' .. uid, cjson.encode({id = id, state = 'reserved'}))
+  redis.call('HSET', NODE .. node, 'pod:' .. uid, booking)
   redis.call('HSET', POD .. uid, 'node', node)
   redis.call('HSET', POD_NODES, uid, node)
-  redis.call('ZADD', RESERVATIONS, now, uid)
+  if redis.call('HEXISTS', POD .. uid, 'lane') == 0 then
+    order_binding(uid, node)
+  else -- Only kube-scheduler may order this pod's Binding.
+    local id = fresh_id()
+    redis.call('HSET', NODE .. node, 'reservation:' .. uid, cjson.encode({id = id, state = 'held'}))
+    redis.call('ZADD', HOLDS, now + args.hold_ms, uid)
+    if args.wake then
+      redis.call('HSET', POD .. uid, 'wake', id)
+      announce(REPORTS, 'pod', uid, {wake = id})
+    end
+  end
   announce(EVENTS, 'pod', uid, {state = 'reserved'})
   reserved[#reserved + 1] = uid
 end
@@ -26,7 +34,6 @@ for _, placement in ipairs(args.placements) do
   local uid, node, booking = unpack(placement)
   if current[node] and is_waiting(uid) then
     reserve(uid, node, booking)
-    announce(BINDS, 'pod', uid, {node = node})
     changed[node] = true
     displaced[#displaced + 1] = redis.call('HGET', POD .. uid, 'earmark') or nil
   else

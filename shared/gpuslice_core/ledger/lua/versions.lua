@@ -6,9 +6,10 @@ for _, node in ipairs(redis.call('SMEMBERS', NODES)) do
   versions[#versions + 1] = redis.call('HGET', NODE .. node, 'version') or ''
 end
 for _, uid in ipairs(redis.call('SMEMBERS', UNBOUND)) do
-  if redis.call('HEXISTS', POD .. uid, 'node') == 0 then
+  local node, parked, revision = fields(POD .. uid, 'node', 'parked', 'revision')
+  if not (node or parked) then
     waiting[#waiting + 1] = uid
-    waiting[#waiting + 1] = redis.call('HGET', POD .. uid, 'revision') or ''
+    waiting[#waiting + 1] = revision or ''
   end
 end
 return {epoch, versions, waiting}

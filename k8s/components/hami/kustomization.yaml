@@ -1,0 +1,28 @@
+# Translate HAMi's requests, and with them plain nvidia.com/gpu, in the whole cluster.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+
+patches:
+  - target: {kind: Deployment, name: webhook}
+    patch: |
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --dialect=hami}
+  - target: {kind: MutatingWebhookConfiguration}
+    patch: |
+      - op: add
+        path: /webhooks/-
+        value:
+          name: hami.pods.gpuslice.io
+          admissionReviewVersions: [v1]
+          sideEffects: None
+          failurePolicy: Fail
+          clientConfig:
+            service: {namespace: gpuslice, name: webhook, path: /mutate}
+          rules:
+            - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+          matchConditions:
+            - name: speaks-hami
+              expression: >-
+                (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
+                  [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(r,
+                    r.exists(key, key in ['nvidia.com/gpu', 'nvidia.com/gpumem',
+                      'nvidia.com/gpumem-percentage', 'nvidia.com/gpucores', 'nvidia.com/priority'])))

@@ -1,0 +1,25 @@
+# Translate KAI's annotations, in the whole cluster.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+
+patches:
+  - target: {kind: Deployment, name: webhook}
+    patch: |
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --dialect=kai}
+  - target: {kind: MutatingWebhookConfiguration}
+    patch: |
+      - op: add
+        path: /webhooks/-
+        value:
+          name: kai.pods.gpuslice.io
+          admissionReviewVersions: [v1]
+          sideEffects: None
+          failurePolicy: Fail
+          clientConfig:
+            service: {namespace: gpuslice, name: webhook, path: /mutate}
+          rules:
+            - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+          matchConditions:
+            - name: speaks-kai
+              expression: >-
+                object.metadata.?annotations.orValue({}).exists(key, key in ['gpu-fraction', 'gpu-memory'])

@@ -1,0 +1,27 @@
+# Translate nvidia.com/gpu into whole cards, in the whole cluster.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+
+patches:
+  - target: {kind: Deployment, name: webhook}
+    patch: |
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --dialect=nvidia}
+  - target: {kind: MutatingWebhookConfiguration}
+    patch: |
+      - op: add
+        path: /webhooks/-
+        value:
+          name: nvidia.pods.gpuslice.io
+          admissionReviewVersions: [v1]
+          sideEffects: None
+          failurePolicy: Fail
+          clientConfig:
+            service: {namespace: gpuslice, name: webhook, path: /mutate}
+          rules:
+            - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+          matchConditions:
+            - name: speaks-nvidia
+              expression: >-
+                (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
+                  [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(r,
+                    r.exists(key, key in ['nvidia.com/gpu'])))

@@ -1,0 +1,35 @@
+"""The cluster, in the JSON of gpushare's /inspect. Its `GPU` figures are amounts of memory."""
+
+from typing import Any
+
+from gpuslice_core.model.inventory import Card
+from gpuslice_core.placement.cluster import Cluster, Host
+
+
+def inspect(cluster: Cluster, node: str, unit_mib: int) -> dict[str, Any]:
+    if node and node not in cluster.hosts:
+        return {"nodes": [], "error": f"There is no node {node}."}
+    nodes = []
+    for name in [node] if node else sorted(cluster.hosts):
+        host = cluster.hosts[name]
+        if devs := [_dev(host, card, unit_mib) for card in host.node.cards]:
+            totals = {key: sum(dev[key] for dev in devs) for key in ("totalGPU", "usedGPU")}
+            nodes.append({"name": name, **totals, "devs": devs})
+    return {"nodes": nodes}
+
+
+def _dev(host: Host, card: Card, unit_mib: int) -> dict[str, Any]:
+    total = card.memory_mib // unit_mib
+
+    def units(mib: int) -> int:
+        return min(-(-mib // unit_mib), total)
+
+    held = {
+        b.pod: b.cards[card.uuid].memory_mib for b in host.bookings.values() if card.uuid in b.cards
+    }
+    pods = [
+        {"name": name, "namespace": namespace, "usedGPU": units(mib)}
+        for pod, mib in sorted(held.items())
+        for namespace, name in [pod.split("/")]
+    ]
+    return {"id": card.index, "totalGPU": total, "usedGPU": units(sum(held.values())), "pods": pods}

@@ -1,0 +1,1 @@
+"""The webhook translates dialects, fills defaults, routes pods, and refuses bad requests."""

@@ -1,0 +1,163 @@
+"""What becomes of a new pod. A second pass over the result changes nothing."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from gpuslice_core.dialects import DIALECTS
+from gpuslice_core.dialects.dialect import Ask, Dialect
+from gpuslice_core.errors import InputError
+from gpuslice_core.model import names
+from gpuslice_core.model.lane import kube_lane_features
+from gpuslice_core.model.objects import Container, PodObject, Resources
+from gpuslice_core.model.pod import read_pod
+from gpuslice_core.model.quantity import units
+from gpuslice_core.model.record import encode
+from gpuslice_core.model.request import read_requests
+from gpuslice_core.model.resources import containers
+from gpuslice_core.model.text import quoted
+from gpuslice_core.placement.policies import policy_problem
+
+Quantities = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Rules:
+    dialects: tuple[str, ...]
+    unit_mib: int = 1024
+    take_over: tuple[str, ...] = ()
+    runtime_class: str = ""
+
+
+def mutate(pod: PodObject, rules: Rules) -> tuple[PodObject, list[str]]:
+    """The pod as it is to be stored, and warnings. A refusal is an `InputError`."""
+    pod, warnings = _translate(pod, rules)
+    pod = _each_container(pod, _with_count)
+    if not read_requests(pod.spec):
+        return pod, warnings
+    if pod.spec.node_name:
+        raise InputError(
+            "A pod with nodeName is never scheduled, so it would get no card. Remove it; the "
+            "nodeSelector kubernetes.io/hostname pins a pod to a node."
+        )
+    annotations = {k: v for k, v in pod.metadata.annotations.items() if k != names.ASSIGNMENT}
+    spec = replace(
+        pod.spec,
+        scheduler_name=_lane(pod, rules),
+        runtime_class_name=pod.spec.runtime_class_name or rules.runtime_class,
+    )
+    pod = replace(pod, metadata=replace(pod.metadata, annotations=annotations), spec=spec)
+    needs = read_pod(pod).needs
+    if problem := needs.problem or policy_problem(needs):
+        raise InputError(problem)
+    return pod, warnings
+
+
+def patch(old: PodObject, new: PodObject) -> Iterator[dict[str, Any]]:
+    """The JSON Patch between the two. `add` replaces what is there."""
+    fields: list[tuple[str, object, object]] = [
+        ("/metadata/annotations", old.metadata.annotations, new.metadata.annotations),
+        ("/spec/schedulerName", old.spec.scheduler_name, new.spec.scheduler_name),
+        ("/spec/runtimeClassName", old.spec.runtime_class_name, new.spec.runtime_class_name),
+    ]
+    for key, before, after in (
+        ("containers", old.spec.containers, new.spec.containers),
+        ("initContainers", old.spec.init_containers, new.spec.init_containers),
+    ):
+        for i, (was, now) in enumerate(zip(before, after, strict=True)):
+            path = f"/spec/{key}/{i}/resources"
+            fields.append((f"{path}/limits", was.resources.limits, now.resources.limits))
+            fields.append((f"{path}/requests", was.resources.requests, now.resources.requests))
+    return ({"op": "add", "path": path, "value": now} for path, was, now in fields if was != now)
+
+
+def _lane(pod: PodObject, rules: Rules) -> str:
+    theirs = {DIALECTS[name].scheduler for name in rules.dialects}
+    taken = {"", "default-scheduler", names.STREAM_LANE, *rules.take_over, *theirs}
+    if (named := pod.spec.scheduler_name) in taken:
+        return names.KUBE_LANE if kube_lane_features(pod.spec) else names.STREAM_LANE
+    if named != names.KUBE_LANE:
+        raise InputError(
+            f"The scheduler {quoted(named)} would give the pod no card. Remove schedulerName, or "
+            "add that name to the webhook's --take-over."
+        )
+    return named
+
+
+def _with_count(container: Container) -> Container:
+    """Kubernetes wants a limit for each such request, and the two equal."""
+    ours = _ours(container.resources.requests) | _ours(container.resources.limits)
+    if ours.keys() & {names.MEMORY, names.COMPUTE} and names.GPU not in ours:
+        ours[names.GPU] = "1"
+    limits, requests = container.resources.limits, container.resources.requests
+    return replace(container, resources=Resources(limits=ours | limits, requests=ours | requests))
+
+
+def _translate(pod: PodObject, rules: Rules) -> tuple[PodObject, list[str]]:
+    already = any(_ours(container.resources.limits) for _, container in containers(pod.spec))
+    spoken = {name: keys for name, dialect in DIALECTS.items() if (keys := dialect.keys_in(pod))}
+    if already and names.ORIGINAL in pod.metadata.annotations:  # A dialect's annotations stay.
+        spoken = {name: keys for name, keys in spoken.items() if DIALECTS[name].resources}
+    dialect = next((DIALECTS[name] for name in spoken if name in rules.dialects), None)
+    if dialect is None:
+        return pod, _untranslated(spoken) if already else []
+    result = dialect.translate(pod, rules.unit_mib)
+    understood = {*dialect.resources, *dialect.annotations}
+    if others := sorted(set().union(*spoken.values()) - understood):
+        raise InputError(
+            f"The pod asks for {min(spoken[dialect.name])} and for {others[0]}. Keep to one tool's "
+            "way, and see that the webhook's --dialect has it."
+        )
+    if already and result.asks:
+        raise InputError(f"The pod asks for {min(spoken[dialect.name])} and for {names.PREFIX}*.")
+
+    def translated(container: Container) -> Container:
+        ours = _quantities(result.asks.get(container.name))
+        limits, requests = (
+            {key: value for key, value in given.items() if key not in dialect.resources} | ours
+            for given in (container.resources.limits, container.resources.requests)
+        )
+        return replace(container, resources=Resources(limits=limits, requests=requests))
+
+    annotations = result.annotations | pod.metadata.annotations
+    annotations[names.ORIGINAL] = _original(pod, dialect)
+    pod = replace(pod, metadata=replace(pod.metadata, annotations=annotations))
+    return _each_container(pod, translated), list(dict.fromkeys(result.warnings))
+
+
+def _untranslated(spoken: dict[str, set[str]]) -> list[str]:
+    keys = sorted(set().union(*spoken.values()))
+    return [f"{key} is another tool's, and is not translated." for key in keys]
+
+
+def _original(pod: PodObject, dialect: Dialect) -> str:
+    asked = {
+        container.name: said
+        for _, container in containers(pod.spec)
+        for stated in [container.resources.requests | container.resources.limits]
+        if (said := {key: stated[key] for key in dialect.resources if key in stated})
+    }
+    return encode({"dialect": dialect.name, "containers": asked}).decode()
+
+
+def _quantities(ask: Ask | None) -> Quantities:
+    if ask is None:
+        return {}
+    written = {names.GPU: f"{ask.cards}", names.MEMORY: f"{ask.memory_mib}Mi"}
+    written[names.COMPUTE] = f"{ask.compute}"
+    return {name: quantity for name, quantity in written.items() if units(quantity)}
+
+
+def _ours(quantities: Quantities) -> Quantities:
+    return {name: amount for name, amount in quantities.items() if name.startswith(names.PREFIX)}
+
+
+def _each_container(pod: PodObject, change: Callable[[Container], Container]) -> PodObject:
+    spec = replace(
+        pod.spec,
+        containers=tuple(map(change, pod.spec.containers)),
+        init_containers=tuple(map(change, pod.spec.init_containers)),
+    )
+    return replace(pod, spec=spec)

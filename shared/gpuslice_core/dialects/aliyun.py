@@ -1,0 +1,26 @@
+"""Aliyun's gpushare: memory on one card, in a unit that only its device plugin knew."""
+
+from gpuslice_core.dialects.dialect import Ask, Dialect, Translation, spoken
+from gpuslice_core.model.objects import PodObject
+
+_MEMORY = "aliyun.com/gpu-mem"
+_LARGEST_GIB, _SMALLEST_MIB = 400, 100  # Beyond these, the other unit is likelier.
+
+
+def translate(pod: PodObject, unit_mib: int) -> Translation:
+    result = Translation()
+    for container, amounts in spoken(pod, (_MEMORY,)):
+        if not (amount := amounts[_MEMORY]):
+            continue
+        result.asks[container] = Ask(1, amount * unit_mib)
+        if amount > _LARGEST_GIB if unit_mib > 1 else amount < _SMALLEST_MIB:
+            unit = "GiB" if unit_mib > 1 else "MiB"
+            result.warnings.append(
+                f"{_MEMORY}: {amount} is read as {unit}. The webhook's --memory-unit sets that."
+            )
+    if len(result.asks) > 1:
+        result.warnings.append("Unlike gpushare, gpuslice may give each container another card.")
+    return result
+
+
+DIALECT = Dialect("aliyun", translate, (_MEMORY,))

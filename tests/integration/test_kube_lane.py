@@ -1,0 +1,207 @@
+"""The real kube-scheduler calls the extender, with the configuration of k8s/."""
+
+import json
+from collections import Counter
+
+import aiohttp
+import pytest
+
+from tests.support import checker
+from tests.support.builders import anti_affinity, holder, node, pod
+from tests.support.world import cards, condition, eventually
+
+KUBE = {"schedulerName": "gpuslice-kube"}
+
+
+@pytest.fixture
+async def extended(world):
+    await world.start("allocator", f"--extender-listen={world.cluster.extender}")
+    return world
+
+
+@pytest.fixture
+async def lanes(extended):
+    extended.cluster.start_kube_lane()
+    return extended
+
+
+async def test_both_lanes_compete_for_the_last_cards_without_overbooking(lanes):
+    await lanes.add(node("n1", [16, 16]), node("n2", [16, 16]))
+    alone = {"labels": {"app": "x"}, "affinity": anti_affinity({"app": "x"}), **KUBE}
+    await lanes.add(*(pod(name, memory="8Gi", **alone) for name in ("x1", "x2")))
+    assert len({(await lanes.bound(name))["spec"]["nodeName"] for name in ("x1", "x2")}) == 2
+    for turn in range(3):
+        names = [f"p{turn}-{i}" for i in range(12)]
+        await lanes.add_at_once(
+            pod(name, memory="8Gi", **(KUBE if (i + turn) % 3 else {}))
+            for i, name in enumerate(names)
+        )
+
+        async def full():
+            pods = await lanes.pods()
+            assert sum("nodeName" in p["spec"] for p in pods) >= 8
+            return all(condition(p, "PodScheduled") for p in pods) and pods
+
+        pods = await eventually(full)
+        assert set(Counter(card for p in pods for card in cards(p)).values()) == {2}
+        assert checker.misassigned(await lanes.nodes(), pods) == []
+        await lanes.call("DELETE", "/api/v1/namespaces/default/pods", labelSelector="!app")
+
+
+async def test_a_waiting_pod_is_woken_and_keeps_its_turn_against_the_stream_lane(lanes):
+    closed = {"gpuslice.io/cordoned-gpus": "n1-1"}
+    await lanes.add(node("n1", [16, 16], annotations=closed), holder("x", "n1", 0, 10))
+    first = await lanes.add(pod("first", memory="10Gi", **KUBE))
+    await lanes.waits("first", "1 node(s) without room for 10Gi (6Gi free)")
+    await eventually(
+        lambda: lanes.redis.hexists(f"gpuslice:pod:{first['metadata']['uid']}", "offered")
+    )
+    await lanes.add(pod("second", memory="10Gi"))
+    await lanes.waits("second")
+    await lanes.patch_node("n1", {"metadata": {"annotations": {"gpuslice.io/cordoned-gpus": None}}})
+    bound = await lanes.bound("first")
+    assert cards(bound) == ["n1-1"]
+    await lanes.waits("second")
+
+
+async def test_a_notebook_is_not_stranded_while_its_volume_is_made(lanes):
+    storage = {
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "StorageClass",
+        "provisioner": "test.io/x",
+    }
+    disk = {"accessModes": ["ReadWriteOnce"], "storageClassName": "late"}
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim"}
+    claim["metadata"] = {"name": "home", "namespace": "default"}
+    await lanes.add(
+        storage | {"metadata": {"name": "late"}, "volumeBindingMode": "WaitForFirstConsumer"},
+        claim | {"spec": disk | {"resources": {"requests": {"storage": "1Gi"}}}},
+        node("n1", [16]),
+        node("n2", [16]),
+    )
+    volumes = [{"name": "home", "persistentVolumeClaim": {"claimName": "home"}}]
+    await lanes.add(pod("notebook", memory="12Gi", volumes=volumes, **KUBE))
+
+    async def selected():
+        found = await lanes.call("GET", "/api/v1/namespaces/default/persistentvolumeclaims/home")
+        assert "volume.kubernetes.io/selected-node" in found["metadata"].get("annotations", {})
+        return found["metadata"]
+
+    metadata = await eventually(selected)
+    await lanes.add(pod("rival-1", memory="12Gi"), pod("rival-2", memory="12Gi"))
+    await lanes.bound("rival-1")
+    await lanes.waits("rival-2")
+    # Only now does the provisioner get round to it.
+    owner = {key: metadata[key] for key in ("name", "namespace", "uid")}
+    spec = disk | {"capacity": {"storage": "1Gi"}, "hostPath": {"path": "/x"}, "claimRef": owner}
+    await lanes.add(
+        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "v"}, "spec": spec}
+    )
+    chosen = metadata["annotations"]["volume.kubernetes.io/selected-node"]
+    assert cards(await lanes.bound("notebook")) == [f"{chosen}-0"]
+
+
+async def test_no_pod_is_evicted_for_one_that_would_still_find_no_card(lanes):
+    high = {"priorityClassName": await lanes.priority_class(10)}
+    await lanes.add(node("n1", [16], cpu="4"), holder("keeps", "n1", 0, 12, **high))
+    await lanes.add(
+        pod("victim", cpu=4, nodeName="n1"), pod("large", memory="8Gi", cpu=2, **high, **KUBE)
+    )
+    await lanes.waits("large", "Insufficient cpu")
+    assert await lanes.metric("allocator", 'gpuslice_extender_seconds_count{verb="preempt"}') >= 1
+    assert "deletionTimestamp" not in (await lanes.pod("victim"))["metadata"]
+
+    await lanes.add(pod("small", memory="4Gi", cpu=2, **high, **KUBE))
+
+    async def evicted():
+        return "deletionTimestamp" in (await lanes.pod("victim"))["metadata"]
+
+    await eventually(evicted)
+    await lanes.delete("victim")
+    await lanes.bound("small")
+
+
+async def call(world, path, body=None):
+    url, data = f"http://{world.cluster.extender}{path}", body and json.dumps(body)
+    async with aiohttp.request("POST" if body else "GET", url, data=data) as reply:
+        assert reply.status == 200
+        return await reply.json()
+
+
+async def known(world, count):
+    async def check():
+        return await world.metric("allocator", "gpuslice_nodes") == count
+
+    await eventually(check)
+
+
+async def test_each_form_of_call_gets_a_valid_answer(extended):
+    world = extended
+    await world.add(node("small", [8]), node("roomy", [80]), node("tight", [16]))
+    await known(world, 3)
+    a = await world.add(pod("a", memory="12Gi", **KUBE))
+    names = ["small", "roomy", "tight", "unknown"]
+    reply = await call(world, "/filter", {"Pod": a, "Nodes": None, "NodeNames": names})
+    assert (reply["NodeNames"], reply["Nodes"], reply["Error"]) == (["roomy", "tight"], None, "")
+    assert reply["FailedAndUnresolvableNodes"].keys() == {"small", "unknown"}
+
+    whole = [{"metadata": {"name": n, "annotations": {"pad": "x" * 600_000}}} for n in names]
+    reply = await call(world, "/filter", {"Pod": a, "Nodes": {"items": whole}, "NodeNames": None})
+    assert (reply["Nodes"]["items"], reply["NodeNames"]) == (whole[1:3], None)
+    for empty in ({}, {"NodeNames": None}, {"NodeNames": []}, {"Nodes": {"items": None}}):
+        assert (await call(world, "/filter", {"Pod": a, **empty}))["Error"] == ""
+        assert await call(world, "/prioritize", {"Pod": a, **empty}) == []
+    assert "cannot be read" in (await call(world, "/filter", {"Pod": 1}))["Error"]
+
+    scored = await call(world, "/prioritize", {"Pod": a, "NodeNames": names})
+    scores = {each["Host"]: each["Score"] for each in scored}
+    assert scores["tight"] == 10 > scores["roomy"] > scores["small"] == scores["unknown"] == 0
+    victims = {"tight": {"Pods": [{"metadata": {"uid": "u"}}], "NumPDBViolations": 1}}
+    reply = await call(world, "/preempt", {"Pod": a, "NodeNameToVictims": victims | {"small": {}}})
+    assert reply == {
+        "NodeNameToMetaVictims": {"tight": {"Pods": [{"UID": "u"}], "NumPDBViolations": 1}}
+    }
+
+
+async def test_another_scheduler_is_served_on_the_routes_of_the_tools_that_we_replace(extended):
+    world = extended
+    await world.add(node("n1", [16]))
+    await known(world, 1)
+    ours = await world.add(pod("ours", memory="3Gi", schedulerName="theirs"))
+    old = await world.add(pod("old", limits={"aliyun.com/gpu-mem": "3"}, schedulerName="theirs"))
+    plain = await world.add(pod("plain", schedulerName="theirs"))
+
+    async def refusal(path, about):
+        reply = await call(world, path, {"Pod": about, "NodeNames": ["n1"]})
+        assert (reply["Error"], bool(reply["NodeNames"])) == ("", not reply["FailedNodes"])
+        return reply["FailedNodes"].get("n1", "")
+
+    for path in ("/gpushare-scheduler/filter", "/scheduler/predicates"):
+        assert await refusal(path, plain) == ""
+        assert "Install gpuslice's webhook" in await refusal(path, old)
+    assert "no bind step" in await refusal("/scheduler/predicates", ours)
+    assert await refusal("/gpushare-scheduler/filter", ours) == ""
+    binding = {"PodName": "ours", "PodUID": ours["metadata"]["uid"], "Node": "n1"}
+    for _ in range(2):
+        assert await call(world, "/gpushare-scheduler/bind", binding) == {"Error": ""}
+        assert cards(await world.pod("ours")) == ["n1-0"]
+
+    used = {"totalGPU": 16, "usedGPU": 3}
+    card = {"id": 0, **used, "pods": [{"name": "ours", "namespace": "default", "usedGPU": 3}]}
+    for path in ("", "/n1"):
+        found = await call(world, f"/gpushare-scheduler/inspect{path}")
+        assert found == {"nodes": [{"name": "n1", **used, "devs": [card]}]}
+
+
+async def test_a_hold_that_nobody_comes_for_expires(extended):
+    world = extended
+    await world.add(node("n1", [16]))
+    await known(world, 1)
+    volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]
+    held = await world.add(pod("held", gpu=1, volumes=volumes, **KUBE))
+    assert (await call(world, "/filter", {"Pod": held, "NodeNames": ["n1"]}))["NodeNames"] == ["n1"]
+    await world.add(pod("b", gpu=1))
+    await world.waits("b")
+    await world.redis.zadd("gpuslice:holds", {held["metadata"]["uid"]: 0})
+    await world.bound("b")
+    assert "nodeName" not in (await world.pod("held"))["spec"]
