@@ -1,3 +1,4 @@
+import asyncio
 import json
 import signal
 
@@ -120,3 +121,18 @@ async def test_status_shows_cards_holders_and_waiters(world):
     card = report["nodes"][0]["cards"][0]
     assert (card["bookedMemoryMiB"], card["bookedCompute"]) == (4096, 50)
     assert [pod["name"] for pod in card["pods"] + report["waiting"]] == ["a", "b"]
+
+
+async def test_a_task_that_is_cancelled_in_the_middle_of_a_redis_command_stops(bare):
+    async def keep_asking():
+        while True:
+            async with bare.store.session() as redis:
+                await redis.ping()
+
+    for turns in range(40):
+        task = asyncio.create_task(keep_asking())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task], timeout=5)
+        assert task.cancelled()

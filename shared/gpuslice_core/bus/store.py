@@ -1,5 +1,6 @@
 """The connection to Redis, and its failures in words."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -70,8 +71,16 @@ class Store:
     @asynccontextmanager
     async def session(self) -> AsyncIterator[Any]:
         """The client. Whatever goes wrong with it inside the block comes out as an `Outage`."""
+        task = asyncio.current_task()
+        assert task
+        cancellations = task.cancelling()
         try:
-            yield self._redis
+            try:
+                yield self._redis
+            finally:
+                # redis-py sends with asyncio.wait_for, which before Python 3.12 can swallow one.
+                if task.cancelling() > cancellations:
+                    raise asyncio.CancelledError
         except exceptions.AuthenticationError:
             raise StoreDown(
                 f"Redis at {self.address} wants another password. Set GPUSLICE_REDIS_PASSWORD."
