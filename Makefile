@@ -2,13 +2,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test chaos guards lint docs install
+.PHONY: demo test bench chaos guards lint docs install
 
 demo: install
 	$(BIN)/gpuslice demo
 
 test: install
 	$(BIN)/pytest --numprocesses=3 --dist=worksteal $(ARGS)
+
+bench: install
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 chaos: install
 	$(BIN)/python -m tests.chaos.run $(ARGS)

@@ -55,7 +55,7 @@ services:
 
   allocator:
     <<: *service
-    command: [allocator, "--policy=${GPUSLICE_POLICY:-binpack}", "--extender-listen=*:9810"]
+    command: [allocator, "--policy=${GPUSLICE_POLICY:-pack}", "--extender-listen=*:9810"]
     ports: ["127.0.0.1:9802:9800"]
 
   binder:

@@ -1,8 +1,8 @@
+"""The production trace takes too long for every run: `python -m benchmarks.trace` checks it."""
+
 import random
 
-import pytest
-
-from tests.support.replays import NODE_LIST, TRACES, replay
+from tests.support.replays import replay
 
 
 def check(result, nodes, pods):
@@ -13,11 +13,6 @@ def check(result, nodes, pods):
         "waiting": result["reported"]["waiting"],
     }
     assert result["reported"]["placed"] > 0
-
-
-@pytest.mark.skipif(not NODE_LIST.exists(), reason="set TRACES to the folder of the openb trace")
-async def test_the_production_trace_is_placed_with_nothing_overbooked_and_nothing_missed(tmp_path):
-    check(await replay(tmp_path, NODE_LIST, TRACES / "openb_pod_list_default.csv"), 1213, 8152)
 
 
 async def test_an_overloaded_trace_with_model_filters_fills_the_cluster(tmp_path):

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from gpuslice.cli import webhook
-from gpuslice.webhook.mutation import Rules, mutate, patch
+from gpuslice_core.admission import Rules, mutate, patch
 from gpuslice_core.dialects import DIALECTS
 from gpuslice_core.errors import InputError
 from gpuslice_core.model.request import read_requests

@@ -6,7 +6,7 @@ for another's libraries.
 
 import click
 
-from gpuslice.cli import agent, doctor, ledger, local, services, status, webhook
+from gpuslice.cli import agent, doctor, ledger, local, services, simulate, status, webhook
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -23,6 +23,7 @@ for command in (
     agent.agent,
     webhook.webhook,
     *local.COMMANDS,
+    simulate.simulate,
     status.status,
     doctor.doctor,
     *ledger.COMMANDS,

@@ -49,15 +49,15 @@ def _binary_options() -> Callable[[Command], Command]:
     )
 
 
-def _nodes_option(default: str) -> Callable[[Command], Command]:
+def nodes_option(**settings: Any) -> Callable[[Command], Command]:
     return option(
         "--nodes",
         multiple=True,
-        default=[default],
         metavar="SPEC",
         type=_Spec(),
         help="NODES:CARDSxSIZE[+CARDSxSIZE][:MODEL], a trace's node CSV, a saved "
         "`kubectl get nodes -o yaml`, or none. Repeatable.",
+        **settings,
     )
 
 
@@ -108,7 +108,7 @@ def _all_services(*allocator: str, node_grace: float = 40) -> dict[str, Sequence
 
 @click.command()
 @option("--dir", "folder", type=_FOLDER, help="For its kubeconfig and logs. Default: in the cache.")
-@_nodes_option(DEFAULT_NODES)
+@nodes_option(default=[DEFAULT_NODES])
 @services.policy_option()
 @services.node_grace_option()
 @option("--default-scheduler", is_flag=True, help="Run kube-scheduler too, for all other pods.")
@@ -223,7 +223,7 @@ def replay(nodes: Path, pods: Path, namespace: str, output: str, **flags: Any) -
 
 
 @click.command("simulated-nodes")
-@_nodes_option("none")
+@nodes_option(default=["none"])
 @options.kubeconfig("the service account")
 @services.service_options(9809)
 def simulated_nodes(**flags: Any) -> None:

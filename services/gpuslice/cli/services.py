@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gpuslice_core.kube.api import Api
     from gpuslice_core.runtime.service import Task
 
-POLICIES = ("binpack", "spread")
+POLICIES = ("pack", "binpack", "spread")
 
 
 class Connections(AsyncExitStack):

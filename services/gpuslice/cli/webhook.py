@@ -77,8 +77,8 @@ def dialect_option() -> Callable[[Command], Command]:
 def webhook(**flags: Any) -> None:
     """Translate, complete and route new GPU pods, and refuse those that can never work."""
     from gpuslice.webhook import certificate
-    from gpuslice.webhook.mutation import Rules
     from gpuslice.webhook.service import server
+    from gpuslice_core.admission import Rules
     from gpuslice_core.dialects import ON_BY_DEFAULT
     from gpuslice_core.kube import rights
     from gpuslice_core.runtime.service import Task, probe

@@ -15,14 +15,21 @@ from gpuslice_core.model.inventory import Card, read_inventory
 from gpuslice_core.model.objects import NodeObject
 
 _NVIDIA = "nvidia.com/"
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_QUANTITIES = ("allocatable", "capacity", "limits", "overhead", "requests")
+
+
+class _Loader(yaml.CSafeLoader):
+    """Times stay text, as they are in JSON."""
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def read_nodes(path: Path, warn: Callable[[str], None]) -> list[Manifest]:
     nodes = []
     for number, raw in enumerate(objects(path, "Node"), start=1):
         try:
-            nodes.append(_copy(msgspec.convert(_quantities_as_text(raw), NodeObject), warn))
+            nodes.append(_copy(msgspec.convert(numbers_as_text(raw), NodeObject), warn))
         except (msgspec.ValidationError, InputError) as error:
             raise InputError(f"{path}, node {number}: {error}") from None
     if not nodes:
@@ -44,12 +51,19 @@ def objects(path: Path, kind: str = "") -> Iterator[Manifest]:
                 yield item
 
 
-def _quantities_as_text(node: Any) -> Any:
-    """YAML reads an unquoted `cpu: 64` as a number."""
-    status = node.get("status")
-    if isinstance(status, dict) and isinstance(status.get("allocatable"), dict):
-        status["allocatable"] = {name: str(v) for name, v in status["allocatable"].items()}
-    return node
+def numbers_as_text(value: Any) -> Any:
+    """YAML reads an unquoted quantity, such as `cpu: 64`, as a number."""
+    if isinstance(value, list):
+        return [numbers_as_text(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: {name: str(amount) for name, amount in inner.items()}
+        if key in _QUANTITIES and isinstance(inner, dict)
+        else numbers_as_text(inner)
+        for key, inner in value.items()
+        if inner is not None and key != "managedFields"
+    }
 
 
 def _copy(real: NodeObject, warn: Callable[[str], None]) -> Manifest:

@@ -10,7 +10,7 @@ from aiohttp import web
 from prometheus_client import Counter
 
 from gpuslice.webhook.certificate import Served
-from gpuslice.webhook.mutation import Rules, mutate, patch
+from gpuslice_core.admission import Rules, mutate, patch
 from gpuslice_core.errors import InputError
 from gpuslice_core.model.decoding import decode
 from gpuslice_core.model.objects import PodObject

@@ -5,9 +5,11 @@ from msgspec.structs import replace
 from gpuslice_core.errors import InputError
 from gpuslice_core.model import names
 from gpuslice_core.model.assignment import Assignment, Charge, charges, read_assignment
+from gpuslice_core.model.card_filter import ANY_CARD, CardFilter
 from gpuslice_core.model.objects import PodObject
 from gpuslice_core.model.pod import Pod, read_pod
 from gpuslice_core.model.record import Record
+from gpuslice_core.model.request import Request
 from gpuslice_core.model.resources import Amounts
 from gpuslice_core.model.selectors import AntiAffinity, HostPort
 
@@ -16,6 +18,8 @@ class Booking(Record, frozen=True):
     pod: str  # namespace/name, for people. A booking is filed under the pod's UID.
     created: int
     resources: Amounts
+    requests: tuple[Request, ...] = ()
+    allowed: CardFilter = ANY_CARD
     assignment: Assignment = {}
     cards: dict[str, Charge] = {}
     ports: tuple[HostPort, ...] = ()
@@ -30,6 +34,8 @@ def booking_for(pod: Pod, assignment: Assignment) -> Booking:
         pod=str(pod.ref),
         created=pod.created,
         resources=pod.needs.resources,
+        requests=pod.needs.requests,
+        allowed=pod.needs.allowed,
         assignment=assignment,
         cards=charges(assignment, pod.needs.requests),
         ports=pod.needs.ports,

@@ -76,6 +76,9 @@ class Cluster:
         self.shared_sizes: Index[int] = Index()  # Nodes whose cards use their RAM, by card size.
         # How many nodes have each set of cards, as (model, size), whether open or not.
         self.card_sets: Counter[tuple[tuple[str, int], ...]] = Counter()
+        self.shapes: Counter[tuple[int, int, int]] = Counter()  # And each (cards, CPU, memory).
+        self.clock = 0
+        self.changed = np.zeros(0, np.int64)  # The clock when each position's room last changed.
 
     def put(self, name: str, entry: NodeEntry | None) -> None:
         """Replace all that is known about a node."""
@@ -101,6 +104,7 @@ class Cluster:
             self.earmarked[name] = entry.earmark
         self._index_host(host, 1)
         self.vacant[at], self.closure[at] = False, _closure(host)
+        self._touch(at)
         self.free.put(at, node, free)
         self.capacity.put(at, node, capacity)
         if not old or (old.node.labels, old.node.taints) != (node.labels, node.taints):
@@ -111,15 +115,21 @@ class Cluster:
         self._index_booking(booking, host.at, 1)
         host.free.take(booking)
         self.free.update(host.at, host.free)
+        self._touch(host.at)
         if booking.resident:
             host.capacity.take(booking)
             self.capacity.update(host.at, host.capacity)
+
+    def _touch(self, at: int) -> None:
+        self.clock += 1
+        self.changed[at] = self.clock
 
     def _vacant_position(self) -> int:
         if not self.vacant.any():
             nodes = len(self.vacant) + max(16, len(self.vacant) // 8)
             self.vacant = grown(self.vacant, (nodes,), fill=True)
             self.closure = grown(self.closure, (nodes,))
+            self.changed = grown(self.changed, (nodes,))
             self.free.resize(0, nodes)
             self.capacity.resize(0, nodes)
             self.verdicts.resize(nodes)
@@ -133,9 +143,9 @@ class Cluster:
         if host.free.shared:
             self.shared_sizes.count(max(host.free.shared.values()), host.at, change)
         cards = tuple(sorted((card.model, card.memory_mib) for card in host.node.cards))
-        self.card_sets[cards] += change
-        if not self.card_sets[cards]:
-            del self.card_sets[cards]
+        cpu, memory = (host.node.allocatable.get(name, 0) for name in ("cpu", "memory"))
+        _tally(self.card_sets, cards, change)
+        _tally(self.shapes, (len(cards), cpu, memory), change)
 
     def _index_booking(self, booking: Booking, at: int, change: int) -> None:
         for port in booking.ports:
@@ -146,6 +156,12 @@ class Cluster:
             self.anti_affinity.count(term, at, change)
         if booking.owner:
             self.owners.count(booking.owner, at, change)
+
+
+def _tally(counts: Counter[_Key], key: _Key, change: int) -> None:
+    counts[key] += change
+    if not counts[key]:
+        del counts[key]
 
 
 def _closure(host: Host) -> int:

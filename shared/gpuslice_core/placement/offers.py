@@ -57,7 +57,7 @@ def scores(cluster: Cluster, pod: Pod, policy: Policy, offered: Sequence[str]) -
         return [0] * len(offered)
     hosts = cluster.hosts
     positions = np.array([hosts[n].at if n in hosts else -1 for n in offered], np.int64)
-    costs = policy.node_costs(pod.needs, cluster.free, cluster.capacity)[positions]
+    costs = policy.node_costs(pod.needs)[positions]
     fits = (positions >= 0) & candidates(cluster, pod.needs)[positions]
     distinct, ranks = np.unique(np.where(fits, costs, np.inf), return_inverse=True)
     points = np.where(

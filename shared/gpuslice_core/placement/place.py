@@ -98,7 +98,7 @@ def _best_first(cluster: Cluster, pod: Pod, policy: Policy) -> Iterator[Host]:
         siblings[list(counts)] = list(counts.values())
     keys = (
         cluster.verdicts.of(pod.needs.rules).distaste,
-        policy.node_costs(pod.needs, cluster.free, cluster.capacity),
+        policy.node_costs(pod.needs),
         siblings,
     )
     # The first nearly always does, and finding it takes no sort.

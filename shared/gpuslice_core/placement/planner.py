@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from gpuslice_core.model.booking import Booking
 from gpuslice_core.model.entries import Earmark, NodeEntry, Rank, Waiting
 from gpuslice_core.model.pod import Needs
 from gpuslice_core.model.selectors import Labels
@@ -34,7 +35,8 @@ class Planner:
     def __init__(self, default_policy: str) -> None:
         self.cluster = Cluster()
         self.line = Line()
-        self._default_policy = default_policy
+        self._policies = {name: policy(self.cluster) for name, policy in POLICIES.items()}
+        self._default_policy = self._policies[default_policy]
         self._guard = StarvationGuard(self.cluster)
         self._roomier: set[str] = set()
         self._rules_changed = False
@@ -45,6 +47,8 @@ class Planner:
 
     def set_pod(self, uid: str, waiting: Waiting | None, now: float) -> None:
         if waiting:
+            if uid not in self.line:
+                self._observe(waiting.pod.needs)
             self.line.add(waiting, now)
             self._guard.pod_arrived(uid)
         else:
@@ -61,6 +65,9 @@ class Planner:
         new = self.cluster.hosts.get(name)
         self._reasons_outdated = True
         before, after = old.bookings if old else {}, new.bookings if new else {}
+        if not old:  # So a new allocator knows what the last one had learnt.
+            for booking in after.values():
+                self._observe(booking)
         reshaped = not (old and new and old.node == new.node)
         left = [booking for uid, booking in before.items() if reshaped or after.get(uid) != booking]
         if reshaped or left or (old and old.earmark) != (new and new.earmark):
@@ -80,7 +87,7 @@ class Planner:
         self._roomier.add(host.name)
 
     def policy_for(self, needs: Needs) -> Policy:
-        return POLICIES.get(needs.policy) or POLICIES[self._default_policy]
+        return self._policies.get(needs.policy, self._default_policy)
 
     def has_work(self) -> bool:
         changed = self._roomier or self._rules_changed
@@ -117,6 +124,10 @@ class Planner:
         )
         plan.earmarks |= dict.fromkeys(self._spent_earmarks(now))
         return plan
+
+    def _observe(self, pod: Needs | Booking) -> None:
+        for policy in self._policies.values():
+            policy.observe(pod.resources, pod.requests, pod.allowed)
 
     def _spent_earmarks(self, now: float) -> Iterator[str]:
         if now < self._review_at:

@@ -5,25 +5,49 @@ from typing import Protocol
 import numpy as np
 
 from gpuslice_core.model import names
+from gpuslice_core.model.card_filter import CardFilter
 from gpuslice_core.model.pod import Needs
 from gpuslice_core.model.request import Request
+from gpuslice_core.model.resources import Amounts
 from gpuslice_core.model.text import quoted
+from gpuslice_core.placement.cluster import Cluster
+from gpuslice_core.placement.pack.policy import Pack
 from gpuslice_core.placement.room import Space
 from gpuslice_core.placement.table import Costs, Table
 
 
 class Policy(Protocol):
-    def node_costs(self, needs: Needs, free: Table, capacity: Table) -> Costs:
+    def __init__(self, cluster: Cluster) -> None: ...
+
+    def observe(
+        self, resources: Amounts, requests: tuple[Request, ...], allowed: CardFilter
+    ) -> None:
+        """A pod has arrived, or was found running."""
+
+    def node_costs(self, needs: Needs) -> Costs:
         """A cost for each position. The cost where the pod does not fit is never read."""
 
     def card_cost(self, space: Space, request: Request) -> tuple[float, ...]:
         """Orders the cards of the chosen node."""
 
 
-class Binpack:
+class _Rule:
+    """A policy that learns nothing."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def observe(
+        self, resources: Amounts, requests: tuple[Request, ...], allowed: CardFilter
+    ) -> None:
+        pass
+
+
+class Binpack(_Rule):
     """Best fit: the card that is left with the least memory, on the fullest node."""
 
-    def node_costs(self, needs: Needs, free: Table, capacity: Table) -> Costs:
+    def node_costs(self, needs: Needs) -> Costs:
+        free, capacity = self._cluster.free, self._cluster.capacity
         if not needs.requests:
             return _idle_cards(free) + _free_cpu(free, capacity) / 2
         request = needs.requests[-1]
@@ -37,10 +61,11 @@ class Binpack:
         return left.memory, left.compute, space.size
 
 
-class Spread:
+class Spread(_Rule):
     """The emptiest card, on the emptiest node."""
 
-    def node_costs(self, needs: Needs, free: Table, capacity: Table) -> Costs:
+    def node_costs(self, needs: Needs) -> Costs:
+        free, capacity = self._cluster.free, self._cluster.capacity
         if not needs.requests:
             return _idle_cards(free) - _free_cpu(free, capacity) / 2
         holding = free.holding(needs.requests[-1], needs.allowed)
@@ -63,8 +88,8 @@ def _free_cpu(free: Table, capacity: Table) -> Costs:
     return free.resources["cpu"] / np.maximum(capacity.resources["cpu"], 1)
 
 
-POLICIES: dict[str, Policy] = {"binpack": Binpack(), "spread": Spread()}
-DEFAULT_POLICY = "binpack"
+POLICIES: dict[str, type[Policy]] = {"pack": Pack, "binpack": Binpack, "spread": Spread}
+DEFAULT_POLICY = "pack"
 
 
 def policy_problem(needs: Needs) -> str:

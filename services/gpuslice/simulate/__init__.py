@@ -1,0 +1,1 @@
+"""`gpuslice simulate`: the allocator's own placement code, run offline."""

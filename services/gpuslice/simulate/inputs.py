@@ -1,0 +1,94 @@
+"""Nodes and pods from a trace's CSV files, or from saved Kubernetes objects."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from gpuslice.local import nodes as local_nodes
+from gpuslice.local import saved, trace
+from gpuslice.local.manifests import Manifest
+from gpuslice_core.admission import Rules, mutate
+from gpuslice_core.dialects import DIALECTS
+from gpuslice_core.errors import InputError
+from gpuslice_core.model import names
+from gpuslice_core.model.booking import booking_for
+from gpuslice_core.model.entries import NodeEntry
+from gpuslice_core.model.lane import kube_lane_features
+from gpuslice_core.model.node import read_node
+from gpuslice_core.model.objects import NodeObject, PodObject
+from gpuslice_core.model.pod import Pod, read_pod
+from gpuslice_core.model.text import counted
+
+_COPIES = {"Deployment": "replicas", "StatefulSet": "replicas", "Job": "parallelism"}
+
+
+@dataclass
+class Inputs:
+    nodes: dict[str, NodeEntry]
+    pods: list[Pod]
+
+
+def is_trace(path: Path) -> bool:
+    return path.suffix.lower() not in (".yaml", ".yml", ".json")
+
+
+def read(
+    nodes: Sequence[str], pods: Sequence[Path], unit_mib: int, warn: Callable[[str], None]
+) -> Inputs:
+    """A pod that is bound and has no card stays where it is. All others are placed afresh."""
+    inputs = Inputs({}, [])
+    for manifest in local_nodes.describe(nodes, warn):
+        node = msgspec.convert(manifest, NodeObject)
+        inputs.nodes[node.metadata.name] = NodeEntry("", read_node(node))
+    if not any(entry.node and entry.node.cards for entry in inputs.nodes.values()):
+        raise InputError("--nodes describes no card.")
+    rules, unjudged = Rules(tuple(DIALECTS), unit_mib), 0
+    for path in pods:
+        for number, manifest in enumerate(
+            trace.read_pods(path) if is_trace(path) else _pods(path), 1
+        ):
+            try:
+                found = msgspec.convert(manifest, PodObject)
+                spec = replace(found.spec, node_name="", scheduler_name=names.KUBE_LANE)
+                pod = read_pod(mutate(replace(found, spec=spec), rules)[0])
+            except (msgspec.ValidationError, InputError) as error:
+                raise InputError(f"{path}, pod {number}: {error}") from None
+            if found.finished:
+                continue
+            if found.spec.node_name and not pod.needs.requests:
+                if entry := inputs.nodes.get(found.spec.node_name):
+                    entry.bookings[f"{path}:{number}"] = booking_for(pod, {})
+            else:
+                unjudged += bool(kube_lane_features(found.spec))
+                inputs.pods.append(pod)
+    if unjudged:
+        warn(
+            f"Volumes, pod affinity and spread are not judged; {counted(unjudged, 'pod')} use them."
+        )
+    if not inputs.pods:
+        raise InputError("--pods holds no pod to place.")
+    return inputs
+
+
+def _pods(path: Path) -> Iterator[Manifest]:
+    """Its pods, and those of workloads that are yet to be created."""
+    objects = [saved.numbers_as_text(found) for found in saved.objects(path)]
+    has_pods = any(found.get("kind", "Pod") == "Pod" for found in objects)
+    for found in objects:
+        if (kind := found.get("kind", "Pod")) == "Pod":
+            yield found
+        elif kind in _COPIES and not (has_pods and "status" in found):
+            try:
+                template, copies = (
+                    found["spec"]["template"],
+                    int(found["spec"].get(_COPIES[kind], 1)),
+                )
+                metadata = template.get("metadata", {}) | {"name": found["metadata"]["name"]}
+            except (AttributeError, KeyError, TypeError, ValueError):
+                raise InputError(f"{path} has a {kind} without a name or a template.") from None
+            if copies > trace.MAX_PODS:
+                raise InputError(f"{path} asks for {copies} pods; the limit is {trace.MAX_PODS}.")
+            yield from [template | {"metadata": metadata}] * copies

@@ -1,0 +1,87 @@
+"""The two questions: how tightly a policy packs a trace, and whether these very pods fit.
+
+What the functions return is what `gpuslice simulate --output json` prints.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
+from typing import Any
+
+from gpuslice.simulate.inputs import Inputs
+from gpuslice.simulate.run import Outcome, Simulation
+from gpuslice_core.model.text import counted
+
+Progress = Callable[[float], None]
+
+
+def under_load(
+    inputs: Inputs, policy: str, load: float, seeds: Sequence[int], progress: Progress
+) -> dict[str, Any]:
+    outcomes = []
+    for done, seed in enumerate(seeds):
+        simulation = Simulation(inputs, policy)
+
+        def advance(part: float, done: int = done) -> None:
+            progress((done + part) / len(seeds))
+
+        outcomes.append(simulation.run(simulation.arrivals(load, seed), advance))
+    return _summary(simulation, policy, outcomes) | {
+        "seeds": list(seeds),
+        "allocation_at_100_by_seed": [_at_100([outcome]) for outcome in outcomes],
+    }
+
+
+def as_given(inputs: Inputs, policy: str, progress: Progress) -> dict[str, Any]:
+    simulation = Simulation(inputs, policy)
+    outcome = simulation.run(inputs.pods, progress)
+    hosts = simulation.cluster.hosts.values()
+    used = sum(any(booking.cards for booking in host.bookings.values()) for host in hosts)
+    reasons = dict(simulation.reasons(outcome.unplaced).most_common(10))
+    summary = _summary(simulation, policy, [outcome])
+    added, hopeless = simulation.grow_for(outcome.unplaced)
+    return summary | {
+        "nodes_used": used,
+        "reasons": reasons,
+        "copies_needed": added,
+        "hopeless": hopeless,
+    }
+
+
+def lines(report: dict[str, Any]) -> Iterator[str]:
+    yield f"Policy {report['policy']}, on {report['nodes']} nodes with {report['cards']} cards."
+    if "seeds" in report:
+        yield f"The mean of {counted(len(report['seeds']), 'seed')}:"
+    if report["allocation_at_100"] is not None:
+        yield f"  At 100% load, {report['allocation_at_100']}% is allocated."
+    yield (
+        f"  At {report['load']:.0f}% load, {report['allocation']}% is allocated: "
+        f"{report['placed']} pods are placed, and {report['unplaced']} are not."
+    )
+    if "seeds" in report:
+        return
+    yield f"  {counted(report['nodes_used'], 'node')} hold GPU pods."
+    yield from (f"  {counted(n, 'pod')}: {reason}" for reason, n in report["reasons"].items())
+    for name, copies in report["copies_needed"].items():
+        yield f"Add {counted(copies, 'node')} like {name}."
+    if report["hopeless"]:
+        yield f"{counted(report['hopeless'], 'pod')} would fit on no copy of these nodes."
+
+
+def _summary(simulation: Simulation, policy: str, outcomes: list[Outcome]) -> dict[str, Any]:
+    return {
+        "policy": policy,
+        "nodes": len(simulation.cluster.hosts),
+        "cards": simulation.cards,
+        "allocation_at_100": _at_100(outcomes),
+        "load": round(fmean(outcome.load for outcome in outcomes), 2),
+        "allocation": round(fmean(outcome.allocation for outcome in outcomes), 2),
+        "placed": round(fmean(outcome.placed for outcome in outcomes)),
+        "unplaced": round(fmean(len(outcome.unplaced) for outcome in outcomes)),
+        "curve": [round(fmean(at), 2) for at in zip(*(o.curve for o in outcomes), strict=False)],
+    }
+
+
+def _at_100(outcomes: list[Outcome]) -> float | None:
+    if any(len(outcome.curve) <= 100 for outcome in outcomes):
+        return None
+    return round(fmean(outcome.curve[100] for outcome in outcomes), 2)

@@ -1,0 +1,117 @@
+"""One run: pods arrive one at a time, and none leaves or is tried again."""
+
+import random
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from gpuslice.simulate.inputs import Inputs
+from gpuslice_core.errors import InputError
+from gpuslice_core.model.entries import NodeEntry, Waiting
+from gpuslice_core.model.pod import Pod
+from gpuslice_core.placement.cards import Effort
+from gpuslice_core.placement.cluster import Cluster
+from gpuslice_core.placement.explain import explain
+from gpuslice_core.placement.offers import place_alone
+from gpuslice_core.placement.pack.demand import Slice, running
+from gpuslice_core.placement.place import Misfits, Placement, Unfinished, place
+from gpuslice_core.placement.policies import POLICIES
+
+_MOST_ARRIVALS = 2_000_000
+
+
+@dataclass
+class Outcome:
+    curve: list[float] = field(default_factory=lambda: [0.0])  # Allocation, by percent of load.
+    allocation: float = 0
+    load: float = 0
+    placed: int = 0
+    unplaced: list[Pod] = field(default_factory=list)
+
+
+class Simulation:
+    def __init__(self, inputs: Inputs, policy: str) -> None:
+        self.cluster, self._inputs = Cluster(), inputs
+        self._policies = {name: kind(self.cluster) for name, kind in POLICIES.items()}
+        self._default, self._arrivals = self._policies[policy], 0
+        for name, entry in inputs.nodes.items():
+            self.cluster.put(name, NodeEntry("", entry.node, dict(entry.bookings)))
+        sizes = [c.memory_mib for host in self.cluster.hosts.values() for c in host.node.cards]
+        self.cards, self._mean_mib = len(sizes), max(sum(sizes) / len(sizes), 1)
+
+    def volume(self, pod: Pod) -> float:
+        """In percent of the cluster's cards. Memory counts as a share of the mean card."""
+        cards = sum(
+            request.cards * Slice(request.memory_mib, request.percent).share_of(self._mean_mib)
+            for request in running(pod.needs.requests)
+        )
+        return 100 * cards / self.cards
+
+    def arrivals(self, load: float, seed: int) -> list[Pod]:
+        """The pods shuffled, and then cut off at the load or topped up with random copies."""
+        chance, pods = random.Random(seed), list(self._inputs.pods)
+        total = sum(map(self.volume, pods))
+        if not total or len(pods) * load / total > _MOST_ARRIVALS:
+            raise InputError(f"These pods ask for too little to reach a load of {load:g}%.")
+        chance.shuffle(pods)
+        while total > load + 1e-9:
+            total -= self.volume(pods.pop())
+        while total < load - 1e-9:
+            pods.append(chance.choice(self._inputs.pods))
+            total += self.volume(pods[-1])
+        return pods
+
+    def run(self, pods: Sequence[Pod], progress: Callable[[float], None]) -> Outcome:
+        outcome = Outcome()
+        for number, pod in enumerate(pods):
+            outcome.load += (volume := self.volume(pod))
+            if self.place(pod):
+                outcome.placed, outcome.allocation = outcome.placed + 1, outcome.allocation + volume
+            else:
+                outcome.unplaced.append(pod)
+            while len(outcome.curve) <= min(outcome.load + 1e-9, 1000):
+                outcome.curve.append(outcome.allocation)
+                progress(number / len(pods))
+        return outcome
+
+    def place(self, pod: Pod) -> Placement | None:
+        needs, self._arrivals = pod.needs, self._arrivals + 1
+        for each in self._policies.values():
+            each.observe(needs.resources, needs.requests, needs.allowed)
+        policy, waiting = self._policies.get(needs.policy, self._default), Waiting(pod, 0)
+        misfits: Misfits = set()
+        while True:
+            try:
+                found = place(self.cluster, waiting, policy, misfits, Effort())
+            except Unfinished:
+                continue
+            if found:
+                found = found._replace(uid=str(self._arrivals))
+                self.cluster.book(self.cluster.hosts[found.node], found.uid, found.booking)
+            return found
+
+    def reasons(self, pods: Sequence[Pod]) -> Counter[str]:
+        return Counter(explain(self.cluster, Waiting(pod, 0)) for pod in pods)
+
+    def grow_for(self, pods: Sequence[Pod]) -> tuple[Counter[str], int]:
+        """Add copies of nodes, most cards first, until the pods fit. Also counts the hopeless."""
+        nodes = [(name, entry.node) for name, entry in self._inputs.nodes.items() if entry.node]
+        nodes.sort(key=lambda named: -sum(card.memory_mib for card in named[1].cards))
+        added: Counter[str] = Counter()
+        hopeless = []
+        for pod in pods:
+            if pod.needs not in hopeless and self.place(pod):
+                continue
+            for name, node in [] if pod.needs in hopeless else nodes:
+                residents = {
+                    k: b for k, b in self._inputs.nodes[name].bookings.items() if b.resident
+                }
+                entry, copy = NodeEntry("", node, residents), f"{name}+{added[name] + 1}"
+                if place_alone(copy, entry, Waiting(pod, 0), self._default):
+                    self.cluster.put(copy, entry)
+                    added[name] += 1
+                    self.place(pod)
+                    break
+            else:
+                hopeless.append(pod.needs)
+        return added, len(hopeless)

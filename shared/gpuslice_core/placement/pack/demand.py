@@ -1,0 +1,81 @@
+"""What pods have been asking for. Older pods fade, so that the picture follows the workload."""
+
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from gpuslice_core.model.card_filter import CardFilter
+from gpuslice_core.model.request import Request
+from gpuslice_core.model.resources import Amounts, Role
+
+_FORGOTTEN = 0.01
+
+
+class Slice(NamedTuple):
+    """What a request takes of one card."""
+
+    memory_mib: float
+    percent: float
+
+    def share_of(self, card_mib: float) -> float:
+        """Whichever runs out first counts. Above 1 if the card is too small."""
+        return max(self.memory_mib / card_mib, self.percent / 100)
+
+
+class Kind(NamedTuple):
+    """Pods of about the same size, by their means."""
+
+    pods: float
+    cards: int
+    slice: Slice
+    cpu: float
+    memory: float
+    allowed: CardFilter
+
+
+class Demand:
+    def __init__(self) -> None:
+        self.seen = 0
+        self.slices: defaultdict[Slice, float] = defaultdict(float)
+        self._sums: dict[tuple[int, CardFilter, tuple[int, ...]], list[float]] = {}
+
+    def observe(
+        self, resources: Amounts, requests: tuple[Request, ...], allowed: CardFilter
+    ) -> None:
+        self.seen += 1
+        if not (lasting := running(requests)):
+            return
+        for request in lasting:
+            self.slices[Slice(request.memory_mib, request.percent)] += request.cards
+        # A pod of several containers counts as its largest, with all of the pod's CPU and memory.
+        main = max(
+            lasting, key=lambda request: (request.cards, request.percent, request.memory_mib)
+        )
+        sizes = main.memory_mib, main.percent, resources.get("cpu", 0), resources.get("memory", 0)
+        # Buckets are finest for the card, and coarsest for memory.
+        bucket = tuple(
+            round(k * math.log2(n or 1)) for k, n in zip((2, 2, 1, 0.5), sizes, strict=True)
+        )
+        sums = self._sums.setdefault((main.cards, allowed, bucket), [0.0] * 5)
+        for i, amount in enumerate((1, *sizes)):
+            sums[i] += amount
+
+    def fade(self, factor: float) -> None:
+        kept = {s: count * factor for s, count in self.slices.items() if count > _FORGOTTEN}
+        self.slices = defaultdict(float, kept)
+        self._sums = {
+            key: [amount * factor for amount in sums]
+            for key, sums in self._sums.items()
+            if sums[0] > _FORGOTTEN
+        }
+
+    def kinds(self) -> list[Kind]:
+        return [
+            Kind(pods, cards, Slice(mib / pods, percent / pods), cpu / pods, ram / pods, allowed)
+            for (cards, allowed, _), (pods, mib, percent, cpu, ram) in self._sums.items()
+        ]
+
+
+def running(requests: tuple[Request, ...]) -> list[Request]:
+    """The requests that stand for a pod: not those of init containers, unless it has no others."""
+    return [request for request in requests if request.role is not Role.INIT] or [*requests[:1]]

@@ -1,0 +1,116 @@
+import json
+import random
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import yaml
+
+from gpuslice_core.model.entries import NodeEntry
+from gpuslice_core.placement.cards import Effort
+from gpuslice_core.placement.pack import worth
+from gpuslice_core.placement.place import place
+from gpuslice_core.placement.policies import Binpack
+from tests.support.builders import holder, node, pod, workload
+from tests.support.desk import Desk
+from tests.support.world import gpuslice
+
+
+def test_a_leftover_is_worth_only_what_the_expected_pods_can_use_of_it():
+    demand = np.zeros(101)
+    demand[40] = 100
+    prices = None
+    for _ in range(5):
+        curve, prices = worth.solve(demand, np.zeros(101), prices)
+    assert curve[[39, 40, 79, 80]] == pytest.approx([0, 0.5, 0.5, 1], abs=0.02)
+
+
+def history(desk, count, **request):
+    """Pods that came and went."""
+    for i in range(count):
+        desk.add(pod(f"past-{i}", **request)).remove(f"past-{i}")
+    return desk
+
+
+def two_leftovers(policy="pack"):
+    """Best fit puts 4Gi into the 10Gi, and spoils the one place of that size."""
+    nodes = node("tight", [16]), node("loose", [16]), node("spare", [16] * 2, unschedulable=True)
+    return Desk(*nodes, holder("a", "tight", 0, 6), holder("b", "loose", 0, 2), policy=policy)
+
+
+def test_a_pod_leaves_room_of_the_size_that_others_keep_asking_for():
+    for policy, expected in (("binpack", "tight"), ("pack", "loose")):
+        desk = history(two_leftovers(policy), 40, memory="10Gi")
+        assert desk.add(pod("p", memory="4Gi")).node_of("p") == expected
+
+
+def test_what_was_learnt_fades():
+    desk = history(two_leftovers(), 40, memory="10Gi")
+    history(desk, 2500, memory="7Gi")  # Two fit into the 14Gi, and one still fits beside 3Gi.
+    assert desk.add(pod("p", memory="3Gi")).node_of("p") == "tight"
+
+
+def test_a_new_allocator_learns_from_the_bookings_that_it_finds():
+    old = Desk(node("full", [10] * 40), *(pod(f"p{i}", memory="10Gi") for i in range(40)))
+    full, desk = old.host("full"), two_leftovers()
+    desk.planner.set_node("full", NodeEntry("", full.node, full.bookings))
+    assert desk.add(pod("p", memory="4Gi")).node_of("p") == "loose"
+
+
+def test_cards_are_not_stranded_by_using_up_their_nodes_cpu():
+    desk = Desk(node("lean", [16] * 2, cpu="16"), node("rich", [16] * 4, cpu="96"), policy="pack")
+    history(desk, 20, gpu=1, cpu=8)
+    assert desk.add(pod("hungry", gpu=1, cpu=16)).node_of("hungry") == "rich"
+
+
+def test_a_rare_model_is_kept_for_the_pods_that_need_it():
+    desk = Desk(node("rare", [16], model="A100"), node("common", [16] * 4), policy="pack")
+    history(desk, 5, gpu=1, annotations={"gpuslice.io/models": "A100"})
+    assert desk.add(pod("any", gpu=1)).node_of("any") == "common"
+
+
+def test_whatever_it_has_learnt_it_places_exactly_the_pods_that_fit():
+    chance = random.Random(3)
+    asks = [{"memory": "1Mi"}, {"memory": "9Gi", "compute": 5}, {"compute": 99}, {"gpu": 3}, {}]
+    desk = Desk(policy="pack")
+    for i in range(400):
+        if i % 25 == 0:  # Wider and wider nodes make every array grow.
+            desk.add(node(f"n{i}", [chance.choice([1, 16, 80]) for _ in range(i // 25)]))
+        desk.add(pod(f"p{i}", cpu=chance.choice([None, 3]), **chance.choice(asks)))
+        if desk.placed and chance.random() < 0.2:
+            desk.remove(chance.choice(sorted(desk.placed)))
+    cluster = desk.planner.cluster
+    assert len(desk.placed) > 100
+    for waiting in desk.planner.line:
+        assert not place(cluster, waiting, Binpack(cluster), set(), Effort())
+
+
+async def simulate(*flags):
+    return json.loads((await gpuslice("simulate", "--output=json", *flags))[1])
+
+
+async def test_simulate_follows_the_protocol_and_draws_it(tmp_path):
+    header = "name,cpu_milli,memory_mib,num_gpu,gpu_milli"
+    (tmp_path / "p.csv").write_text(f"{header}\na,1000,1,1,400\n")
+    flags = ["--nodes=5:2x16Gi", f"--pods={tmp_path}/p.csv", "--seeds=1-2,7"]
+    report = await simulate(*flags, f"--plot={tmp_path}/plot.svg")
+    assert (report["allocation_at_100"], report["placed"], report["unplaced"]) == (80, 20, 13)
+    assert report["seeds"] == [1, 2, 7]
+    assert ElementTree.parse(tmp_path / "plot.svg").find("{*}polyline") is not None
+
+
+async def test_simulate_says_whether_saved_pods_fit_and_how_many_nodes_are_missing(tmp_path):
+    daemon = pod("daemon", nodeName="n1", cpu=60, schedulerName="default-scheduler")
+    daemon["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z"
+    theirs = pod("theirs", nodeName="n1", limits={"nvidia.com/gpu": 1}, schedulerName="volcano")
+    more = workload("Deployment", "more", pod("", memory="8Gi", gpu=None), replicas=7)
+    files = {
+        "nodes": [node("n1", [16, 16])],
+        "pods": [daemon, theirs],
+        "new": [more, pod("x", gpu=9)],
+    }
+    for name, items in files.items():
+        (tmp_path / f"{name}.yaml").write_text(yaml.safe_dump({"kind": "List", "items": items}))
+    pods = [f"--pods={tmp_path}/{name}.yaml" for name in ("pods", "new")]
+    report = await simulate(f"--nodes={tmp_path}/nodes.yaml", *pods)
+    assert (report["placed"], report["copies_needed"], report["hopeless"]) == (3, {"n1": 2}, 1)
