@@ -54,8 +54,8 @@ GUARDS = [
     Guard(
         "read_before_the_ledger",
         "services/gpuslice/binder/bind.py",
-        "(reservation := await reservations.get(self._store, uid))",
-        "(reservation := conflicted or await reservations.get(self._store, uid))",
+        "(reservation := await self._reader.get(uid))",
+        "(reservation := conflicted or await self._reader.get(uid))",
     ),
     Guard(
         "between_a_fence_and_its",

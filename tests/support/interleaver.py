@@ -31,7 +31,7 @@ class Gates:
     async def settle(self):
         """Until every actor has ended or stands at a gate."""
         calm = 0
-        while calm < 6:
+        while calm < 9:
             calm = 0 if self.busy else calm + 1
             await asyncio.sleep(0)
         self.waiting = [(who, fate) for who, fate in self.waiting if not fate.done()]

@@ -28,6 +28,7 @@ LATENCY = Histogram("gpuslice_binding_seconds", "Time for the API server to acce
 class Binder:
     def __init__(self, store: Store, api: Api, on_bound: Callable[[Reservation], None]) -> None:
         self._store, self._api, self._on_bound = store, api, on_bound
+        self._reader = reservations.Reader(store)
 
     async def bind(self, uid: str) -> None:
         """Bind the pod as it is reserved now.
@@ -45,7 +46,7 @@ class Binder:
                         live = await pods.read(self._api, conflicted.pod.ref)
                         if live is None or not is_bindable(live):
                             return  # The watcher sees the same, and settles the booking.
-                    if not (reservation := await reservations.get(self._store, uid)):
+                    if not (reservation := await self._reader.get(uid)):
                         return
                     try:
                         await self._attempt(reservation, live)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from functools import cached_property
+from gc import set_threshold
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -62,6 +63,8 @@ def serve(flags: Mapping[str, Any], tasks: Callable[[Connections], Mapping[str, 
         async with to:
             await service.serve(flags["listen"], tasks(to), describe)
 
+    # The copies hold many objects and make few cycles. By default, collecting takes much of a load.
+    set_threshold(50_000, 20, 20)
     logs.configure(name, flags["log_level"], flags["log_format"])
     run(main(), endless=True)
 

@@ -1,6 +1,8 @@
 """Reservations: the whole contract between an allocator and whoever binds or revokes."""
 
+import asyncio
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
@@ -27,6 +29,32 @@ class Reservation:
 async def get(store: Store, uid: str) -> Reservation | None:
     """The pod's reservation, as a trusted ledger holds it now."""
     (found,) = await scripts.run(store, "reservations", uids=[uid])
+    return _reservation(found)
+
+
+class Reader:
+    """Questions that are asked in the same turn of the event loop share one script."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._uids: list[str] = []
+        self._answer: asyncio.Task[Any]
+
+    async def get(self, uid: str) -> Reservation | None:
+        if self._uids and self._answer.done():  # It was cancelled before it began.
+            self._uids = []
+        if not (position := len(self._uids)):
+            self._answer = asyncio.create_task(self._ask())
+        self._uids.append(uid)
+        return _reservation((await self._answer)[position])
+
+    async def _ask(self) -> Any:
+        # Closed before it is sent: each answer must be newer than its question.
+        uids, self._uids = self._uids, []
+        return await scripts.run(self._store, "reservations", uids=uids)
+
+
+def _reservation(found: Any) -> Reservation | None:
     if not found:
         return None
     reservation_id, state, node, host, pod, resource_version, booking = found

@@ -44,6 +44,11 @@ def candidates(cluster: Cluster, needs: Needs) -> Mask:
     return _clear_of(cluster, obstacles(cluster, needs))
 
 
+def allowed_nodes(cluster: Cluster, needs: Needs) -> Mask:
+    """The nodes on which only the room is in question."""
+    return _clear_of(cluster, _rules(cluster, needs), _neighbours(cluster, needs, cluster.ports))
+
+
 def candidates_once_drained(cluster: Cluster, needs: Needs) -> Mask:
     """The nodes that would be candidates if their pods, residents aside, were gone.
 
@@ -68,7 +73,7 @@ def _clear_of(cluster: Cluster, *lists: Iterator[Obstacle]) -> Mask:
 def _rules(cluster: Cluster, needs: Needs) -> Iterator[Obstacle]:
     for what, where in cluster.verdicts.of(needs.rules).obstacles():
         yield Obstacle(what, where)
-    if needs.requests:
+    if needs.requests and cluster.closure.any():
         for code, closure in enumerate(CLOSURES[1:], start=1):
             yield Obstacle(closure, cluster.closure == code)
 

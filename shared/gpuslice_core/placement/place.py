@@ -9,9 +9,10 @@ from gpuslice_core.model.booking import Booking, booking_for
 from gpuslice_core.model.card_filter import ANY_CARD
 from gpuslice_core.model.entries import Rank, Waiting
 from gpuslice_core.model.pod import Needs, Pod
+from gpuslice_core.model.request import Request
 from gpuslice_core.placement.cards import Effort, choose_cards
 from gpuslice_core.placement.cluster import Cluster, Host
-from gpuslice_core.placement.obstacles import candidates
+from gpuslice_core.placement.obstacles import allowed_nodes, candidates
 from gpuslice_core.placement.policies import Policy
 from gpuslice_core.placement.room import Room, Space
 
@@ -38,7 +39,7 @@ def place(
     Many nodes are alike, and a search that fails is the costly kind, so `misfits` remembers the
     sets of cards that cannot hold these needs.
     """
-    for host in _best_first(cluster, waiting.pod, policy):
+    for host in _best_first(cluster, waiting.pod, policy, policy.knows(waiting.pod.needs)):
         if len(misfits) > 2 * len(cluster.hosts):  # Most are out of date.
             misfits.clear()
         known = len(misfits)
@@ -52,16 +53,21 @@ def place(
 def place_on(
     host: Host, waiting: Waiting, policy: Policy, misfits: Misfits, effort: Effort
 ) -> Placement | None:
-    """On a node that has passed the obstacles."""
+    """On a node that the pod is allowed on."""
     pod = waiting.pod
     if (room := room_for(host, pod.needs, waiting.rank)) is None:
         return None
     spaces = usable_cards(host, room, pod.needs)
     if (likeness := tuple(sorted(spaces.values()))) in misfits:
         return None
-    assignment = choose_cards(
-        pod.needs.requests, spaces, lambda _, space, r: policy.card_cost(space, r), effort
-    )
+    costs: dict[tuple[Space, str], tuple[float, ...]] = {}  # A node's cards are often alike.
+
+    def cost(_: str, space: Space, request: Request) -> tuple[float, ...]:
+        if (key := (space, request.container)) not in costs:
+            costs[key] = policy.card_cost(space, request)
+        return costs[key]
+
+    assignment = choose_cards(pod.needs.requests, spaces, cost, effort)
     if assignment is None:
         misfits.add(likeness)
         return None
@@ -88,25 +94,25 @@ def usable_cards(host: Host, room: Room, needs: Needs) -> dict[str, Space]:
     }
 
 
-def _best_first(cluster: Cluster, pod: Pod, policy: Policy) -> Iterator[Host]:
-    """Candidates by the pod's own preferences, then by the policy, then away from its siblings."""
-    positions = np.flatnonzero(candidates(cluster, pod.needs))
-    if not len(positions):
+def _best_first(cluster: Cluster, pod: Pod, policy: Policy, hopeful: bool) -> Iterator[Host]:
+    """Candidates by the pod's own preferences, then by the policy, then away from its siblings.
+
+    If `hopeful`, the policy's favourite is tried before the room on all nodes is looked at.
+    """
+    fitting = None if hopeful else candidates(cluster, pod.needs)
+    best = np.flatnonzero(allowed_nodes(cluster, pod.needs) if fitting is None else fitting)
+    if not len(best):
         return
-    siblings = np.zeros(len(cluster.vacant), np.int64)
+    keys = [cluster.verdicts.of(pod.needs.rules).distaste, policy.node_costs(pod.needs)]
     if counts := cluster.owners.at.get(pod.owner):
+        keys.append(siblings := np.zeros(len(cluster.vacant), np.int64))
         siblings[list(counts)] = list(counts.values())
-    keys = (
-        cluster.verdicts.of(pod.needs.rules).distaste,
-        policy.node_costs(pod.needs),
-        siblings,
-    )
     # The first nearly always does, and finding it takes no sort.
-    best = positions
     for key in keys:
         values = key[best]
         best = best[values == values.min()]
     yield cluster.by_position[int(best[0])]
+    positions = np.flatnonzero(candidates(cluster, pod.needs) if fitting is None else fitting)
     order = np.lexsort([key[positions] for key in reversed(keys)])
-    for at in positions[order[1:]].tolist():
+    for at in positions[order].tolist():
         yield cluster.by_position[at]

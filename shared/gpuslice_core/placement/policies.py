@@ -24,8 +24,11 @@ class Policy(Protocol):
     ) -> None:
         """A pod has arrived, or was found running."""
 
+    def knows(self, needs: Needs) -> bool:
+        """Whether its costs for such a pod are cheap by now, and high wherever room is short."""
+
     def node_costs(self, needs: Needs) -> Costs:
-        """A cost for each position. The cost where the pod does not fit is never read."""
+        """A cost for each position."""
 
     def card_cost(self, space: Space, request: Request) -> tuple[float, ...]:
         """Orders the cards of the chosen node."""
@@ -41,6 +44,9 @@ class _Rule:
         self, resources: Amounts, requests: tuple[Request, ...], allowed: CardFilter
     ) -> None:
         pass
+
+    def knows(self, needs: Needs) -> bool:
+        return False
 
 
 class Binpack(_Rule):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpuslice_core.model.card_filter import CardFilter
+from gpuslice_core.model.card_filter import ANY_CARD, CardFilter
 from gpuslice_core.model.pod import Needs
 from gpuslice_core.model.request import Request
 from gpuslice_core.model.resources import Amounts
@@ -40,20 +40,20 @@ class Pack:
         if self._demand.seen - self._seen > 100_000:  # No pod has used this policy for long.
             self._fade()
 
+    def knows(self, needs: Needs) -> bool:
+        return needs.allowed == ANY_CARD and _shape(needs) in self._costs
+
     def node_costs(self, needs: Needs) -> Costs:
         if not self._states.fits():
             self._states, self._prices = States(self._cluster), None
         states = self._states
         states.update()
         prices = self._current_prices()
-        cpu, ram = needs.resources.get("cpu", 0), needs.resources.get("memory", 0)
-        asks = running(needs.requests)
-        shape = cpu, ram, tuple((ask.cards, ask.memory_mib, ask.percent) for ask in asks)
-        costs = self._costs.get(shape, np.zeros(0))
+        costs = self._costs.get(shape := _shape(needs), np.zeros(0))
         if len(costs) < len(states):
             if len(self._costs) > _MOST_SHAPES:
                 self._costs.clear()
-            new = _losses(prices, states.rows(len(costs)), cpu, ram, asks)
+            new = _losses(prices, states.rows(len(costs)), shape)
             costs = self._costs[shape] = np.concatenate((costs, new))
         return costs[states.of_node]
 
@@ -87,41 +87,51 @@ class Pack:
         self._seen = self._demand.seen
 
 
-def _losses(prices: Prices, rows: Rows, cpu: int, ram: int, asks: list[Request]) -> Costs:
-    """For each state, by how much its price falls if it takes the pod on its best cards."""
-    size, memory, compute = rows.size, rows.memory, rows.compute
+def _shape(needs: Needs) -> _Shape:
+    asks = tuple((ask.cards, ask.memory_mib, ask.percent) for ask in running(needs.requests))
+    return needs.resources.get("cpu", 0), needs.resources.get("memory", 0), asks
+
+
+def _losses(prices: Prices, rows: Rows, shape: _Shape) -> Costs:
+    """For each state, by how much its price falls if it takes the pod on its best cards.
+
+    The arrays have the state before the pod at index 0, and after it at 1. With few rows it is the
+    number of numpy calls that takes the time.
+    """
+    cpu, ram, asks = shape
+    size, states = rows.size, len(rows.size)
     curve, weight = prices.curves_of(size), prices.card_weight(size)
-    left = left_before = percent_left(size, memory, compute)
-    worths = worths_before = weight * prices.flat[curve + left]
+    room = np.array([[rows.memory, rows.compute]] * 2)
     fits = (rows.cpu >= cpu) & (rows.ram >= ram)
-    for ask in asks:
-        memory_after = memory - (ask.memory_mib or np.floor(size * ask.percent / 100))
-        compute_after = compute - ask.percent
-        holding = (memory_after >= 0) & (compute_after >= 0) & (size > 0)
-        fits &= holding.sum(axis=1) >= ask.cards
-        left_after = percent_left(size, memory_after, compute_after)
-        worths_after = weight * prices.flat[curve + left_after]
-        loss = np.where(holding, worths - worths_after + _TIGHTEST_FIRST * left, np.inf)
-        taken = np.zeros(size.shape, np.bool_)
-        taken[np.arange(len(size))[:, None], loss.argsort(axis=1)[:, : ask.cards]] = True
-        left, worths = np.where(taken, left_after, left), np.where(taken, worths_after, worths)
-        if ask is not asks[-1]:
-            memory = np.where(taken, memory_after, memory)
-            compute = np.where(taken, compute_after, compute)
+    lefts, worths = [], []
+    for cards, memory_mib, percent in asks or [(0, 0, 0)]:
+        room[1, 0] -= memory_mib or np.floor(size * percent / 100)
+        room[1, 1] -= percent
+        holding = (room[1].min(axis=0) >= 0) & (size > 0)
+        fits &= holding.sum(axis=1) >= cards
+        if not fits.any():
+            return np.full(states, _UNPRICED)
+        left = percent_left(size, room[:, 0], room[:, 1])
+        worth = weight * prices.flat[curve + left]
+        loss = np.where(holding, worth[0] - worth[1] + _TIGHTEST_FIRST * left[0], np.inf)
+        spared = np.ones(size.shape, np.bool_)
+        spared[np.arange(states)[:, None], loss.argsort(axis=1)[:, :cards]] = False
+        np.copyto(left[1], left[0], where=spared)
+        np.copyto(worth[1], worth[0], where=spared)
+        lefts.append(left)
+        worths.append(worth)
+        if len(lefts) < len(asks):
+            room[:] = np.where(spared, room[0], room[1])
+    left[0], worth[0] = lefts[0][0], worths[0][0]
 
-    costs: Numbers = np.full(len(size), _UNPRICED)
-    if len(at := np.flatnonzero(fits)):
-        # Before and after are priced in one call: with few rows, the calls are what takes time.
-        def both(before: Numbers, after: Numbers) -> Numbers:
-            return np.concatenate((before[at], after[at]))
-
-        price = prices.of(
-            np.tile(rows.build[at], 2),
-            both(rows.cpu, rows.cpu - cpu),
-            both(rows.ram, rows.ram - ram),
-            both(worths_before, worths).sum(axis=1),
-            (np.concatenate((left_before[at], left[at])) == 100).sum(axis=1),
-        )
-        free_cards = left_before[at].sum(axis=1) / 100
-        costs[at] = price[: len(at)] - price[len(at) :] + _FULLER_FIRST * free_cards
+    left, taken = left[:, fits], np.array([[0], [1]])
+    before, after = prices.of(
+        rows.build[fits],
+        rows.cpu[fits] - taken * cpu,
+        rows.ram[fits] - taken * ram,
+        worth[:, fits].sum(axis=2),
+        (left == 100).sum(axis=2),
+    )
+    costs: Numbers = np.full(states, _UNPRICED)
+    costs[fits] = before - after + _FULLER_FIRST / 100 * left[0].sum(axis=1)
     return costs

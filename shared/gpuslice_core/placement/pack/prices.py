@@ -68,7 +68,7 @@ class Prices:
             np.array([kind.cards for kind in kinds]),
             np.arange(states.width + 1)[:, None],
         )
-        several = np.array([k.cards > 1 and k.slice.percent == 100 for k in kinds], np.bool_)
+        several = np.array([k.cards > 1 and k.slice.percent > 99.5 for k in kinds], np.bool_)
         self._usable = np.where(several, empty // np.maximum(wanted, 1) * wanted, np.inf)
 
         room = (self.card_weight(rows.size) * self.flat[self.curves_of(rows.size) + left]).sum(
@@ -105,10 +105,10 @@ class Prices:
     def _fillable(
         self, build: Whole, cpu: Numbers, ram: Numbers, room: Numbers, empties: Whole
     ) -> Numbers:
-        pods = np.minimum(cpu[:, None] * self._cpu, ram[:, None] * self._ram)
+        pods = np.minimum(cpu[..., None] * self._cpu, ram[..., None] * self._ram)
         fillable: Numbers = np.floor(pods + 1e-9, out=pods) * self._takes[build]
         np.minimum(fillable, self._usable[empties], out=fillable)
-        np.minimum(fillable, room[:, None], out=fillable)
+        np.minimum(fillable, room[..., None], out=fillable)
         return fillable
 
     def _take(self, kind: Kind, largest_mib: int, models: frozenset[str]) -> float:
