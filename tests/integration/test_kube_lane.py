@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 
 from tests.support import checker
-from tests.support.builders import anti_affinity, holder, node, pod
+from tests.support.builders import anti_affinity, holder, node, node_affinity, pod
 from tests.support.world import cards, condition, eventually
 
 KUBE = {"schedulerName": "gpuslice-kube"}
@@ -80,7 +80,13 @@ async def test_a_notebook_is_not_stranded_while_its_volume_is_made(lanes):
         node("n2", [16]),
     )
     volumes = [{"name": "home", "persistentVolumeClaim": {"claimName": "home"}}]
-    await lanes.add(pod("notebook", memory="12Gi", volumes=volumes, **KUBE))
+    # This keeps the notebook off n2 only if its namespace's labels are overlooked.
+    rule = anti_affinity({"app": "x"}, namespaceSelector={"matchLabels": {"team": "b"}})
+    await lanes.add(pod("loner", nodeName="n2", affinity=rule))
+    liked = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n2"]}]}
+    more = {"affinity": node_affinity(preferred=[{"weight": 1, "preference": liked}]), **KUBE}
+    await lanes.mirrored("n1", "n2")
+    await lanes.add(pod("notebook", memory="12Gi", volumes=volumes, labels={"app": "x"}, **more))
 
     async def selected():
         found = await lanes.call("GET", "/api/v1/namespaces/default/persistentvolumeclaims/home")
@@ -97,8 +103,7 @@ async def test_a_notebook_is_not_stranded_while_its_volume_is_made(lanes):
     await lanes.add(
         {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "v"}, "spec": spec}
     )
-    chosen = metadata["annotations"]["volume.kubernetes.io/selected-node"]
-    assert cards(await lanes.bound("notebook")) == [f"{chosen}-0"]
+    assert cards(await lanes.bound("notebook")) == ["n2-0"]
 
 
 async def test_no_pod_is_evicted_for_one_that_would_still_find_no_card(lanes):
@@ -117,6 +122,8 @@ async def test_no_pod_is_evicted_for_one_that_would_still_find_no_card(lanes):
         return "deletionTimestamp" in (await lanes.pod("victim"))["metadata"]
 
     await eventually(evicted)
+    await lanes.add(pod("opportunist", memory="4Gi"))
+    await lanes.waits("opportunist", "keeping room for default/small")
     await lanes.delete("victim")
     await lanes.bound("small")
 

@@ -36,12 +36,12 @@ def admitted(rules=ALL, **spec):
         ({"limits": {CORE: 200, BLOCKS: 30}}, (2, 0, 0), ""),
         ({"limits": {BLOCKS: 30}}, None, "gets no card"),
         ({"limits": {GPU: 2}}, (2, 0, 0), ""),
-        ({"limits": {GPU: 0}}, None, ""),
         ({"limits": {GPU: 2, MEM: "3k", CORES: 30}}, (2, 3000, 30), "does not enforce"),
         ({"limits": {MEM: 3000, PERCENT: 50}}, (1, 3000, 0), "does not enforce"),
         ({"limits": {PERCENT: 50, CORES: 20}}, (1, 0, 50), "50% of both"),
         ({"limits": {CORES: 20}}, (1, 0, 0), "a whole card"),
-        ({"limits": {MEM: 1000, CORES: 150}}, (1, 0, 0), ""),
+        ({"limits": {MEM: 1000, CORES: 150}}, (1, 1000, 100), "may still share"),
+        ({"limits": {CORES: 100}}, (1, 0, 0), ""),
         ({"limits": {GPU: 1, "nvidia.com/priority": 1}}, (1, 0, 0), "priority has no effect"),
         ({"annotations": {"gpu-fraction": "0.07"}}, (1, 0, 7), ""),
         ({"annotations": {"gpu-fraction": "0.333"}}, (1, 0, 34), "rounded up"),
@@ -89,6 +89,13 @@ def test_each_way_to_ask_becomes_our_request(spec, request_, warning):
 def test_what_can_never_work_is_refused_in_plain_words(spec, words):
     with pytest.raises(InputError, match=words):
         admitted(**spec)
+
+
+def test_a_zero_asks_for_nothing_and_conflicts_with_nothing():
+    usual = Rules(("aliyun", "tencent"))
+    assert read_requests(admitted(usual, limits={"aliyun.com/gpu-mem": 3, GPU: 0})[0].spec)
+    theirs, _ = admitted(usual, limits={CORE: 0, GPU: 1}, schedulerName="other")
+    assert (theirs.spec.scheduler_name, theirs.metadata.annotations) == ("other", {})
 
 
 def test_hamis_memory_is_not_silently_dropped_when_only_whole_cards_are_translated():

@@ -1,4 +1,5 @@
 # Translate HAMi's requests, and with them plain nvidia.com/gpu, in the whole cluster.
+# It needs Kubernetes 1.30: an older API server may send the webhook every pod.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 
@@ -15,6 +16,7 @@ patches:
           admissionReviewVersions: [v1]
           sideEffects: None
           failurePolicy: Fail
+          reinvocationPolicy: IfNeeded
           clientConfig:
             service: {namespace: gpuslice, name: webhook, path: /mutate}
           rules:

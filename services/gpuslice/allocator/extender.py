@@ -10,13 +10,15 @@ from gpuslice_core.errors import Outage
 from gpuslice_core.ledger import holds, snapshots
 from gpuslice_core.ledger.holds import Standing
 from gpuslice_core.model import names
-from gpuslice_core.model.entries import NodeEntry, Waiting
+from gpuslice_core.model.entries import Earmark, NodeEntry, Waiting
 from gpuslice_core.model.pod import Pod
 from gpuslice_core.placement import offers
+from gpuslice_core.placement.place import Placement
 from gpuslice_core.placement.planner import Plan, Planner
 
 _MIRROR_SECONDS = 3  # By which the watcher may trail kube-scheduler.
 _BIND_SECONDS = 25  # Under the httpTimeout in k8s/.
+_EVICTION_SECONDS = 300
 _ATTEMPTS = 5
 _LAST = 2**62
 
@@ -39,7 +41,7 @@ class Extender:
     async def filter(self, pod: Pod, offered: Sequence[str]) -> dict[str, str]:
         """The offered nodes that will not do, each with the reason."""
         self.copy()
-        uid, pod = pod.ref.uid, offers.unruled(pod)
+        uid, rules, pod = pod.ref.uid, pod.needs.rules, offers.unruled(pod)
         standing = await (self._mirrored(uid) if pod.claims else holds.standing(self._store, uid))
         if standing.node in offered:
             return await self._only(standing.node, pod, offered)
@@ -52,8 +54,11 @@ class Extender:
         fitting = [node for node in offered if node not in refused]
         if fitting and pod.claims:
             # A volume is made for the chosen node before the bind, and ties the pod to it for good.
-            ranked = sorted(zip(self.prioritize(pod, fitting), fitting, strict=True), reverse=True)
-            for _, node in ranked[:_ATTEMPTS]:
+            # kube-scheduler gets no choice then, so the pod's preferences are ours to weigh.
+            distaste, hosts = planner.cluster.verdicts.of(rules).distaste, planner.cluster.hosts
+            scores = dict(zip(fitting, self.prioritize(pod, fitting), strict=True))
+            fitting.sort(key=lambda node: (distaste[hosts[node].at], -scores[node]))
+            for node in fitting[:_ATTEMPTS]:
                 if await self._hold(uid, node):
                     return await self._only(node, pod, offered)
             refused |= dict.fromkeys(fitting, "node(s) whose room was just taken")
@@ -65,18 +70,34 @@ class Extender:
         planner, pod = self.copy(), offers.unruled(pod)
         return offers.scores(planner.cluster, pod, planner.policy_for(pod.needs), offered)
 
-    def preempt(self, pod: Pod, victims: Mapping[str, Collection[str]]) -> list[str]:
-        """The nodes on which the pod gets its cards once these pods, by UID, have gone."""
-        planner, waiting = self.copy(), Waiting(offers.unruled(pod), _LAST)
-        policy, worthwhile = planner.policy_for(pod.needs), []
-        for name, uids in victims.items():
-            if host := planner.cluster.hosts.get(name):
-                entry = NodeEntry("", host.node, host.bookings, host.earmark)
-                if offers.place_alone(name, entry, waiting, policy, without=uids):
-                    worthwhile.append(name)
-        if worthwhile:  # In line it has its priority, and the stream lane leaves it the room.
-            self._enqueue(pod.ref.uid, worthwhile)
-        return worthwhile
+    async def preempt(self, pod: Pod, victims: Mapping[str, Collection[str]]) -> str | None:
+        """The first node on which the pod gets its cards once these pods, by UID, have gone.
+
+        Its place there is earmarked, or others could take the cards while the victims stop.
+        """
+        uid, cluster = pod.ref.uid, self.copy().cluster
+        await self._mirrored(uid)
+        for node, uids in victims.items():
+            entry, waiting = await snapshots.read_unreserved(self._store, node, uid)
+            if not (entry and waiting) or (entry.earmark and entry.earmark.uid != uid):
+                continue
+            if not (placement := self._place(node, entry, waiting, without=uids)):
+                continue
+            # A pod has one earmark at most.
+            elsewhere = [n for n, e in cluster.earmarked.items() if e.uid == uid and n != node]
+            read = (await snapshots.read(self._store, elsewhere, ())).nodes | {node: entry}
+            plan = Plan(earmarks=dict.fromkeys(read))
+            if entry.earmark is None:
+                until = int(time.time()) + _EVICTION_SECONDS
+                plan.earmarks[node] = Earmark(uid, waiting.rank, until, placement.booking)
+            else:
+                del plan.earmarks[node]
+            await snapshots.commit(self._store, plan, {n: e.version for n, e in read.items() if e})
+            entry, _ = await snapshots.read_unreserved(self._store, node, uid)
+            if entry and entry.earmark and entry.earmark.uid == uid:
+                await holds.enqueue(self._store, uid, [node])
+                return node
+        return None
 
     async def bind(self, uid: str, node: str) -> None:
         """Returns once the pod is bound. kube-scheduler never retries one that it thinks is."""
@@ -111,14 +132,19 @@ class Extender:
             entry, waiting = await snapshots.read_unreserved(self._store, node, uid)
             if not (entry and waiting and waiting.pod.kube_lane):
                 return (await holds.standing(self._store, uid)).node == node
-            waiting.pod = offers.unruled(waiting.pod)
-            policy = self.copy().policy_for(waiting.pod.needs)
-            if not (placement := offers.place_alone(node, entry, waiting, policy)):
+            if not (placement := self._place(node, entry, waiting)):
                 return False
             plan, versions = Plan([placement]), {node: entry.version}
             if (await snapshots.commit(self._store, plan, versions, wake=False)).reserved:
                 return True
         return False
+
+    def _place(
+        self, node: str, entry: NodeEntry, waiting: Waiting, without: Collection[str] = ()
+    ) -> Placement | None:
+        planner, waiting.pod = self.copy(), offers.unruled(waiting.pod)
+        policy = planner.policy_for(waiting.pod.needs)
+        return offers.place_alone(planner.cluster, node, entry, waiting, policy, without)
 
     async def _mirrored(self, uid: str) -> Standing:
         deadline = time.monotonic() + _MIRROR_SECONDS

@@ -111,7 +111,10 @@ def application(extender: Extender, unit_mib: int) -> web.Application:
     async def preempt(call: _Preemption) -> dict[str, Any]:
         victims = call.node_name_to_meta_victims or call.node_name_to_victims or {}
         uids = {node: each.uids() for node, each in victims.items()}
-        kept = extender.preempt(read_pod(call.pod), uids) if is_ours(call.pod) else list(uids)
+        kept = sorted(uids, key=lambda node: (victims[node].violations, len(uids[node])))
+        if is_ours(call.pod):
+            chosen = await extender.preempt(read_pod(call.pod), {node: uids[node] for node in kept})
+            kept = [chosen] if chosen else []
         return {
             "NodeNameToMetaVictims": {
                 node: {

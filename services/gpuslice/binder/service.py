@@ -1,5 +1,7 @@
 """The binder's tasks."""
 
+import asyncio
+
 from gpuslice.binder.bind import Binder
 from gpuslice.binder.report import Reporter
 from gpuslice_core.bus import streams
@@ -32,7 +34,17 @@ def tasks(store: Store, api: Api) -> dict[str, Task]:
         sweep_every=10,
         window=8,
     )
+    # Apart from the reports, which wait for Bindings while a hold runs out.
+    wakes = Consumer(
+        store,
+        streams.WAKES,
+        handle=reporter.report,
+        sweep=lambda: asyncio.sleep(0, ()),  # That of the reports finds these too.
+        sweep_every=3600,
+        window=8,
+    )
     return {
+        "wake": wakes.run,
         "bind": binds.run,
         "report": reports.run,
         "events": reporter.record_bound,

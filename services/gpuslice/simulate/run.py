@@ -107,7 +107,7 @@ class Simulation:
                     k: b for k, b in self._inputs.nodes[name].bookings.items() if b.resident
                 }
                 entry, copy = NodeEntry("", node, residents), f"{name}+{added[name] + 1}"
-                if place_alone(copy, entry, Waiting(pod, 0), self._default):
+                if place_alone(self.cluster, copy, entry, Waiting(pod, 0), self._default):
                     self.cluster.put(copy, entry)
                     added[name] += 1
                     self.place(pod)

@@ -39,7 +39,9 @@ class Dialect:
     scheduler: str = ""
 
     def keys_in(self, pod: PodObject) -> set[str]:
-        asked = {key for _, amounts in spoken(pod, self.resources, check=False) for key in amounts}
+        """Charts write a zero where they mean nothing, so those do not count."""
+        said = spoken(pod, self.resources, check=False)
+        asked = {key for _, amounts in said for key, amount in amounts.items() if amount}
         return asked | (pod.metadata.annotations.keys() & self.annotations)
 
 
@@ -54,4 +56,4 @@ def spoken(
             if check and (amount < 0 or amount % 1000):
                 raise InputError(f"{key} is {quoted(stated[key])}. Give a whole number.")
         if amounts:
-            yield container.name, {key: amount // 1000 for key, amount in amounts.items()}
+            yield container.name, {key: -(-amount // 1000) for key, amount in amounts.items()}

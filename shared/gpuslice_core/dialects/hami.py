@@ -19,7 +19,7 @@ _SELECTORS = {
     "nvidia.com/nouse-gpuuuid": names.NOT_GPUS,
 }
 _POLICIES = ("hami.io/gpu-scheduler-policy", "hami.io/node-scheduler-policy")
-_MODE = "nvidia.com/vgpu-mode"
+_MODE, _OPT_OUT = "nvidia.com/vgpu-mode", "hami.io/webhook"
 
 
 def translate(pod: PodObject, _: int) -> Translation:
@@ -35,6 +35,8 @@ def translate(pod: PodObject, _: int) -> Translation:
         # HAMi puts "NVIDIA-" before models that do not start with the vendor's name.
         if parts := [part.removeprefix("NVIDIA-") for part in comma_list(given.get(theirs, ""))]:
             result.annotations[ours] = ",".join(parts)
+    if _OPT_OUT in pod.metadata.labels:
+        result.warnings.append(f"The label {_OPT_OUT} has no effect.")
     policies = [given[key] for key in _POLICIES if given.get(key) in ("binpack", "spread")]
     if policies:
         result.annotations[names.POLICY] = policies[0]
@@ -50,6 +52,9 @@ def _ask(amounts: Mapping[str, int], warnings: list[str]) -> Ask | None:
         if memory or percent or cores:
             warnings.append(f"With {GPU}: 0, the container gets no card.")
         return None
+    if cores >= 100 and memory:
+        warnings.append("Pods that book no compute may still share this container's cards.")
+        return Ask(cards, memory, 100)
     if cores >= 100:  # To HAMi, all of the cores means a card of one's own.
         return Ask(cards)
     if not memory and percent in (0, 100):

@@ -4,7 +4,8 @@ import math
 import re
 from decimal import Decimal
 
-from gpuslice_core.dialects.dialect import Ask, Dialect, Translation, spoken
+from gpuslice_core.dialects import nvidia
+from gpuslice_core.dialects.dialect import Ask, Dialect, Translation
 from gpuslice_core.dialects.nvidia import GPU
 from gpuslice_core.errors import InputError
 from gpuslice_core.model.objects import PodObject
@@ -18,7 +19,7 @@ _QUEUE = "kai.scheduler/queue"
 
 def translate(pod: PodObject, _: int) -> Translation:
     given, result = pod.metadata.annotations, Translation()
-    if (_FRACTION in given and _MEMORY in given) or any(spoken(pod, (GPU,))):
+    if (_FRACTION in given and _MEMORY in given) or nvidia.DIALECT.keys_in(pod):
         raise InputError(f"Give only one of {_FRACTION}, {_MEMORY} and {GPU}.")
     container = given.get(_CONTAINER, pod.spec.containers[0].name)
     if container not in [each.name for _, each in containers(pod.spec)]:

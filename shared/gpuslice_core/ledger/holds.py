@@ -14,7 +14,7 @@ from gpuslice_core.model.record import encode
 
 WAKE_SECONDS = 20  # For kube-scheduler to come back with the pod.
 VOLUME_SECONDS = 660  # It waits ten minutes for volumes.
-_MOST_OFFERED = 64
+_MOST_OFFERED = 1000
 
 
 class Standing(NamedTuple):

@@ -67,10 +67,16 @@ def scores(cluster: Cluster, pod: Pod, policy: Policy, offered: Sequence[str]) -
 
 
 def place_alone(
-    name: str, entry: NodeEntry, waiting: Waiting, policy: Policy, without: Collection[str] = ()
+    among: Cluster,
+    name: str,
+    entry: NodeEntry,
+    waiting: Waiting,
+    policy: Policy,
+    without: Collection[str] = (),
 ) -> Placement | None:
     """On this one node, once the pods with these UIDs have left it."""
     needs, cluster = waiting.pod.needs, Cluster()
+    cluster.namespaces = among.namespaces
     staying = {uid: booking for uid, booking in entry.bookings.items() if uid not in without}
     cluster.put(name, NodeEntry(entry.version, entry.node, staying, entry.earmark))
     if needs.problem or not candidates(cluster, needs).any():

@@ -11,7 +11,7 @@ if policy and not string.find(memory, '\nmaxmemory:0\r', 1, true) then
 end
 
 -- A stream that has been quiet for a while gives back what a burst took, but for a short history.
-for _, stream in ipairs({EVENTS, BINDS, REPORTS, CLEANUP}) do
+for _, stream in ipairs({EVENTS, BINDS, REPORTS, WAKES, CLEANUP}) do
   local length = redis.pcall('XLEN', stream)
   if type(length) == 'number' and length > tonumber(QUIET_LENGTH) then
     local newest = redis.call('XREVRANGE', stream, '+', '-', 'COUNT', 1)[1][1]

@@ -18,7 +18,7 @@ local function reserve(uid, node, booking)
     redis.call('ZADD', HOLDS, now + args.hold_ms, uid)
     if args.wake then
       redis.call('HSET', POD .. uid, 'wake', id)
-      announce(REPORTS, 'pod', uid, {wake = id})
+      announce(WAKES, 'pod', uid, {wake = id})
     end
   end
   announce(EVENTS, 'pod', uid, {state = 'reserved'})
