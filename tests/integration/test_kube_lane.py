@@ -15,7 +15,9 @@ KUBE = {"schedulerName": "gpuslice-kube"}
 
 @pytest.fixture
 async def extended(world):
-    await world.start("allocator", f"--extender-listen={world.cluster.extender}")
+    await world.start(
+        "allocator", "--policy=binpack", f"--extender-listen={world.cluster.extender}"
+    )
     return world
 
 

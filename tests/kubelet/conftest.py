@@ -18,7 +18,9 @@ async def shared_machine(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kubelet")
     async with LocalCluster(folder, await binaries.find()) as cluster:
         await RealNode(cluster).start()
-        await cluster.start_services({"watcher": (), "allocator": (), "binder": ()})
+        await cluster.start_services(
+            {"watcher": (), "allocator": ["--policy=binpack"], "binder": ()}
+        )
         machine = Machine(World(cluster), folder)
         await machine.prepare()
         yield machine
