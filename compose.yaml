@@ -8,6 +8,7 @@ x-gpuslice: &gpuslice
   build:
     context: .
     args: [BASE_IMAGE]
+  pull_policy: build # From the cache, mostly. Or an image from before a `git pull` would be used.
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
