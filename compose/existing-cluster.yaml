@@ -30,6 +30,7 @@ services:
     environment: {<<: *redis, GPUSLICE_LISTEN: "127.0.0.1:9801"}
   allocator:
     <<: *service
+    command: [allocator, "--policy=${GPUSLICE_POLICY:-pack}"] # No extender on the host's network.
     environment: {<<: *redis, GPUSLICE_LISTEN: "127.0.0.1:9802"}
   binder:
     <<: *service
