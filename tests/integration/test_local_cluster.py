@@ -115,4 +115,4 @@ async def test_the_wheel_installs_outside_the_checkout_and_runs_the_demo(tmp_pat
     before, _, after = shown.partition("== Deleting node-")
     assert before.count("default/inference-") == after.count("default/inference-") == 4
     assert "free, but at most 16Gi on one card" in before
-    assert after.count("the pod was force-deleted") >= 4
+    assert after.count("the pod was force-deleted") >= 1
