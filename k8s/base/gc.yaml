@@ -16,6 +16,17 @@ spec:
         - name: gpuslice
           args: [gc]
 ---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: gc
+  namespace: gpuslice
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app.kubernetes.io/component: gc}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
