@@ -122,20 +122,24 @@ async def latencies(world, bound, count):
         created[f"s{i}"] = time.monotonic()
         await asyncio.gather(world.add(request(f"s{i}")), asyncio.sleep(0.05))
     await eventually(lambda: created.keys() <= bound.keys(), timeout=120)
-    waits = sorted((bound[name] - at) * 1000 for name, at in created.items())
-    return {
-        "median": round(statistics.median(waits), 1),
-        "p99": round(waits[count * 99 // 100 - 1], 1),
-    }
+    return [(bound[name] - at) * 1000 for name, at in created.items()]
+
+
+def summary(waits):
+    p99 = sorted(waits)[len(waits) * 99 // 100 - 1]
+    return {"median": round(statistics.median(waits), 1), "p99": round(p99, 1)}
 
 
 async def steady(world):
-    """From the request that creates a pod to its Binding, at 20 pods a second."""
-    results = {}
-    for who in ("kube-scheduler", "gpuslice"):
+    """From the request that creates a pod to its Binding, at 20 pods a second.
+
+    The two take turns, so that a slow spell of the machine meets both.
+    """
+    waits = {"kube-scheduler": [], "gpuslice": []}
+    for who in [*waits] * 4:
         async with watching(world) as bound, scheduling(world, who):
-            results[who] = await latencies(world, bound, 300)
-    return {"ms at 20 pods a second": results}
+            waits[who] += await latencies(world, bound, 200)
+    return {"ms at 20 pods a second": {who: summary(each) for who, each in waits.items()}}
 
 
 async def crowd(world):
@@ -144,7 +148,7 @@ async def crowd(world):
     await create_all(world.api, PODS, hopeless)
     await world.cluster.start_services(SERVICES)
     async with watching(world) as bound:
-        return {"ms beside 10,000 waiting pods": await latencies(world, bound, 200)}
+        return {"ms beside 10,000 waiting pods": summary(await latencies(world, bound, 200))}
 
 
 async def scale(world):

@@ -54,8 +54,8 @@ GUARDS = [
     Guard(
         "read_before_the_ledger",
         "services/gpuslice/binder/bind.py",
-        "(reservation := await self._reader.get(uid))",
-        "(reservation := conflicted or await self._reader.get(uid))",
+        "await self._try_again(reservation.pod.ref, error)",
+        "await self._attempt(reservation, await pods.read(self._api, reservation.pod.ref))",
     ),
     Guard(
         "between_a_fence_and_its",

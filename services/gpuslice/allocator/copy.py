@@ -24,7 +24,8 @@ class Copy:
         self.stale_nodes: set[str] = set()
         self.stale_pods: set[str] = set()
         self._store, self._planner = store, planner
-        self.events = Tail(store, streams.EVENTS)
+        self._newest = snapshots.Newest()
+        self.events = Tail(store, streams.EVENTS, self._newest)
         self._sweep_due = Every(_SWEEP_SECONDS)
         self._check_due = Every(_CHECK_SECONDS)
         self._stale_namespaces = False
@@ -52,6 +53,9 @@ class Copy:
                     self.stale_nodes.add(event.key)
             elif event.kind == "namespace":
                 self._stale_namespaces = True
+        if early := self._newest.take(self.stale_pods):
+            self.stale_pods -= early.pods.keys()
+            self._apply(early)
 
     async def _sweep(self) -> None:
         """Find the changes whose events were lost. Where none was, this wakes no pod."""
@@ -71,16 +75,18 @@ class Copy:
         self.stale_nodes, self.stale_pods = set(), set()
         for start in range(0, max(len(nodes), len(pods), 1), _CHUNK):
             chunk = slice(start, start + _CHUNK)
-            snapshot = await snapshots.read(self._store, nodes[chunk], pods[chunk])
-            self._check(snapshot.epoch)
-            for name, entry in snapshot.nodes.items():
-                self._planner.set_node(name, entry)
-                if entry:
-                    self.versions[name] = entry.version
-                else:
-                    self.versions.pop(name, None)
-            for uid, waiting in snapshot.pods.items():
-                self._planner.set_pod(uid, waiting, time.time())
+            self._apply(await snapshots.read(self._store, nodes[chunk], pods[chunk]))
+
+    def _apply(self, snapshot: snapshots.Snapshot) -> None:
+        self._check(snapshot.epoch)
+        for name, entry in snapshot.nodes.items():
+            self._planner.set_node(name, entry)
+            if entry:
+                self.versions[name] = entry.version
+            else:
+                self.versions.pop(name, None)
+        for uid, waiting in snapshot.pods.items():
+            self._planner.set_pod(uid, waiting, time.time())
 
     def _check(self, epoch: str) -> None:
         if self._epoch not in ("", epoch):

@@ -1,5 +1,6 @@
 """Turning one reservation into a Binding, or giving it up."""
 
+import asyncio
 import time
 from collections.abc import Callable
 
@@ -10,13 +11,13 @@ from gpuslice_core.bus.store import Store
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube import pods
 from gpuslice_core.kube.api import Api
-from gpuslice_core.kube.errors import Conflict, NotFound, Refused
-from gpuslice_core.kube.retry import retrying
+from gpuslice_core.kube.errors import Conflict, NotFound, Refused, Unavailable
+from gpuslice_core.kube.retry import pause_after, retrying
 from gpuslice_core.ledger import reservations
 from gpuslice_core.ledger.reservations import Reservation
 from gpuslice_core.model import names
 from gpuslice_core.model.assignment import write_assignment
-from gpuslice_core.model.objects import PodObject
+from gpuslice_core.model.objects import PodObject, PodRef
 from gpuslice_core.model.pod import is_bindable, read_pod
 from gpuslice_core.revocation import revoke
 from gpuslice_core.runtime.metrics import start_at_zero
@@ -35,6 +36,7 @@ class Binder:
     def __init__(self, store: Store, api: Api, on_bound: Callable[[Reservation], None]) -> None:
         self._store, self._api, self._on_bound = store, api, on_bound
         self._reader = reservations.Reader(store)
+        self.newest = reservations.Newest()
         start_at_zero(BINDINGS, ("bound", "conflict", "gone", "refused"))
 
     async def bind(self, uid: str) -> None:
@@ -44,23 +46,23 @@ class Binder:
         last seen live: whoever frees the reservation changes that version first. So each attempt
         reads the pod (if it must) before the ledger, and never the other way round.
         """
-        conflicted: Reservation | None = None
+        if not (reservation := self.newest.take(uid) or await self._reader.get(uid)):
+            return
         try:
-            async for attempt in retrying(Conflict):
+            await self._attempt(reservation, None)
+        except (Conflict, Unavailable) as error:
+            await self._try_again(reservation.pod.ref, error)
+
+    async def _try_again(self, pod: PodRef, first: Conflict | Unavailable) -> None:
+        await asyncio.sleep(pause_after(first))
+        try:
+            async for attempt in retrying(Conflict, attempts=3):
                 with attempt:
-                    live = None
-                    if conflicted:
-                        live = await pods.read(self._api, conflicted.pod.ref)
-                        if live is None or not is_bindable(live):
-                            return  # The watcher sees the same, and settles the booking.
-                    if not (reservation := await self._reader.get(uid)):
-                        return
-                    try:
+                    live = await pods.read(self._api, pod)
+                    if live is None or not is_bindable(live):
+                        return  # The watcher sees the same, and settles the booking.
+                    if reservation := await self._reader.get(pod.uid):
                         await self._attempt(reservation, live)
-                    except Conflict:
-                        BINDINGS.labels("conflict").inc()
-                        conflicted = reservation
-                        raise
         except Conflict as conflict:
             raise Outage(f"The pod keeps changing: {conflict}") from None
 
@@ -85,6 +87,9 @@ class Binder:
         started = time.perf_counter()
         try:
             await pods.bind(self._api, pod.ref, version, reservation.node, annotations)
+        except Conflict:
+            BINDINGS.labels("conflict").inc()
+            raise
         except NotFound:
             BINDINGS.labels("gone").inc()
         except Refused as refusal:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from redis import exceptions
-from redis.asyncio import Redis, Sentinel
+from redis.asyncio import ConnectionPool, Sentinel
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.asyncio.sentinel import SentinelConnectionPool
 from redis.backoff import NoBackoff
 
+from gpuslice_core.bus.client import Client
 from gpuslice_core.errors import InputError, Outage
 
 # Longer than any BLOCK that we send. Past it, a silent Redis counts as lost.
@@ -66,7 +67,7 @@ class Store:
                 self.address = f"the primary {options.get('host')!r} of the given Sentinels"
                 self._redis = _behind_sentinels(settings.sentinels, common | options)
             else:
-                self._redis = Redis.from_url(settings.url, **common)
+                self._redis = Client(connection_pool=ConnectionPool(**common | options))
                 self._redis.connection_pool.make_connection()  # type: ignore[no-untyped-call]
         except (TypeError, exceptions.RedisError) as error:
             raise InputError(f"--redis-url has an option that cannot be used: {error}") from None
@@ -92,7 +93,7 @@ class Store:
             ) from None
         except exceptions.ReadOnlyError:
             # A failover may have moved the name that we connected to.
-            await self._redis.connection_pool.disconnect(inuse_connections=False)
+            await self._redis.close_idle()
             raise StoreDown(
                 f"Redis at {self.address} is a replica. Point --redis-url at the primary."
             ) from None
@@ -104,16 +105,17 @@ class Store:
                 raise Refusal(code, rest.partition("\t")[0]) from None
             raise Refusal(code, f"Redis at {self.address} answered: {error}") from None
         except (exceptions.RedisError, OSError) as error:
-            await self._redis.connection_pool.disconnect(inuse_connections=False)
+            await self._redis.close_idle()
             raise StoreDown(
-                f"Cannot reach Redis at {self.address} ({error or 'no answer'}). "
+                f"Cannot reach Redis at {self.address} ({str(error) or 'no answer'}). "
                 "Check that it runs, and --redis-url."
             ) from None
 
     async def close(self) -> None:
         if self._following:
             self._following.cancel()
-        await self._redis.aclose()
+        await self._redis.close_idle()
+        await self._redis.aclose(close_connection_pool=True)
 
 
 async def _follow_primary(pool: SentinelConnectionPool) -> None:
@@ -129,7 +131,7 @@ async def _follow_primary(pool: SentinelConnectionPool) -> None:
             await pool.get_master_address()  # type: ignore[no-untyped-call]
 
 
-def _behind_sentinels(sentinels: tuple[tuple[str, int], ...], options: dict[str, Any]) -> Redis:
+def _behind_sentinels(sentinels: tuple[tuple[str, int], ...], options: dict[str, Any]) -> Client:
     name = options.pop("host", "")
     options.pop("port", None)
     if options.pop("connection_class", None):
@@ -137,5 +139,5 @@ def _behind_sentinels(sentinels: tuple[tuple[str, int], ...], options: dict[str,
     # Sentinels are reached as the primary is: same TLS, same password, but no database.
     own = {key: value for key, value in options.items() if key != "db"}
     own |= {"socket_timeout": 1, "socket_connect_timeout": 1}
-    primary: Redis = Sentinel(sentinels, sentinel_kwargs=own).master_for(name, **options)
+    primary: Client = Sentinel(sentinels, sentinel_kwargs=own).master_for(name, Client, **options)
     return primary

@@ -1,10 +1,10 @@
 """Trying a request again."""
 
+import random
+
 import tenacity
 
 from gpuslice_core.kube.errors import Unavailable
-
-_backoff = tenacity.wait_random_exponential(multiplier=0.1, max=1)
 
 
 def retrying(*also: type[Exception], attempts: int = 4) -> tenacity.AsyncRetrying:
@@ -18,8 +18,11 @@ def retrying(*also: type[Exception], attempts: int = 4) -> tenacity.AsyncRetryin
     )
 
 
-def _wait(state: tenacity.RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
+def pause_after(error: BaseException | None, failures: int = 1) -> float:
     if isinstance(error, Unavailable):
-        return error.retry_after + _backoff(state)
+        return error.retry_after + random.uniform(0, min(0.05 * 2**failures, 1))
     return 0
+
+
+def _wait(state: tenacity.RetryCallState) -> float:
+    return pause_after(state.outcome.exception() if state.outcome else None, state.attempt_number)

@@ -10,6 +10,7 @@ import msgpack
 from redis.exceptions import NoScriptError
 
 from gpuslice_core.bus import streams
+from gpuslice_core.bus.client import Command
 from gpuslice_core.bus.store import Store
 from gpuslice_core.ledger import keys
 
@@ -28,14 +29,20 @@ def _script(name: str) -> tuple[str, str]:
     return source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
 
 
+def command(name: str, /, **arguments: object) -> Command:
+    """Redis refuses it unless that script has been `run` there before."""
+    packed = msgpack.packb(arguments, use_bin_type=False)
+    return "EVALSHA", _script(name)[1], 0, secrets.token_hex(8), packed
+
+
 async def run(store: Store, name: str, /, **arguments: object) -> Any:
-    source, sha = _script(name)
-    argv = secrets.token_hex(8), msgpack.packb(arguments, use_bin_type=False)
+    by_digest = command(name, **arguments)
     async with store.session() as redis:
         try:
-            return await redis.evalsha(sha, 0, *argv)
+            reply, _ = await redis.express(by_digest)
         except NoScriptError:
-            return await redis.eval(source, 0, *argv)
+            reply, _ = await redis.express(("EVAL", _script(name)[0], *by_digest[2:]))
+    return reply
 
 
 def pairs(flat: list[bytes]) -> dict[str, bytes]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import structlog
 from msgspec.structs import replace
 
+from gpuslice_core.bus.client import Command
 from gpuslice_core.bus.store import Store
 from gpuslice_core.ledger import holds, keys, scripts
 from gpuslice_core.model.booking import Booking
@@ -58,6 +59,28 @@ async def read(store: Store, nodes: Collection[str], pods: Collection[str]) -> S
         {name: _decoded(_node_entry, name, next(found)) for name in nodes},
         {uid: _decoded(_waiting, uid, next(found)) for uid in pods},
     )
+
+
+class Newest:
+    """A `Lookahead` for the stream of events."""
+
+    def __init__(self) -> None:
+        self._reply: Any = None
+
+    def command(self) -> Command:
+        return scripts.command("read")
+
+    def keep(self, reply: Any) -> None:
+        self._reply = reply
+
+    def take(self, wanted: Collection[str]) -> Snapshot | None:
+        """Of the newest event's pod, if it is one of these."""
+        reply, self._reply = self._reply, None
+        if not reply or (uid := reply[1].decode(errors="replace")) not in wanted:
+            return None
+        return Snapshot(
+            reply[0].decode(), {}, {uid: _decoded(_waiting, uid, scripts.pairs(reply[2]))}
+        )
 
 
 async def read_namespaces(store: Store) -> dict[str, Labels]:

@@ -28,7 +28,7 @@ class Request(Record, frozen=True):
     @property
     def percent(self) -> int:
         """The compute that is booked on each card."""
-        return 100 if self.whole else self.compute
+        return self.compute or (0 if self.memory_mib else 100)
 
     def memory_on(self, card_mib: int) -> int:
         """The memory that is booked on a card of this size."""

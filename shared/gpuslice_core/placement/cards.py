@@ -59,11 +59,16 @@ class _Search:
         if step == len(self._requests):
             return []
         request = self._requests[step]
-        fitting = [uuid for uuid, space in spaces.items() if space.holds(request)]
+        holding = {space for space in set(spaces.values()) if space.holds(request)}
+        fitting = [uuid for uuid, space in spaces.items() if space in holding]
         situation = (step, tuple(sorted(spaces.values())))
         if len(fitting) < request.cards or situation in self._dead_ends:
             return None
-        fitting.sort(key=lambda uuid: self._cost(uuid, spaces[uuid], request))
+        if len(fitting) > 1:
+            fitting.sort(key=lambda uuid: self._cost(uuid, spaces[uuid], request))
+        if step + 1 == len(self._requests):
+            self.tries += 1
+            return [fitting[: request.cards]]
 
         if request.role is Role.INIT:
             # It is gone before the next one starts, so its choice binds nobody. Cards that later

@@ -114,11 +114,11 @@ class Cluster:
         host.bookings[uid] = booking
         self._index_booking(booking, host.at, 1)
         host.free.take(booking)
-        self.free.update(host.at, host.free)
+        self.free.update(host.at, host.free, booking.cards)
         self._touch(host.at)
         if booking.resident:
             host.capacity.take(booking)
-            self.capacity.update(host.at, host.capacity)
+            self.capacity.update(host.at, host.capacity, booking.cards)
 
     def _touch(self, at: int) -> None:
         self.clock += 1

@@ -73,7 +73,7 @@ def _clear_of(cluster: Cluster, *lists: Iterator[Obstacle]) -> Mask:
 def _rules(cluster: Cluster, needs: Needs) -> Iterator[Obstacle]:
     for what, where in cluster.verdicts.of(needs.rules).obstacles():
         yield Obstacle(what, where)
-    if needs.requests and cluster.closure.any():
+    if needs.requests and np.count_nonzero(cluster.closure):
         for code, closure in enumerate(CLOSURES[1:], start=1):
             yield Obstacle(closure, cluster.closure == code)
 

@@ -110,7 +110,7 @@ def _best_first(cluster: Cluster, pod: Pod, policy: Policy, hopeful: bool) -> It
     """
     fitting = None if hopeful else candidates(cluster, pod.needs)
     allowed = allowed_nodes(cluster, pod.needs) if fitting is None else fitting
-    if not allowed.any():
+    if not np.count_nonzero(allowed):
         return
     keys = [cluster.verdicts.of(pod.needs.rules).distaste, policy.node_costs(pod.needs)]
     if counts := cluster.owners.at.get(pod.owner):
@@ -119,8 +119,11 @@ def _best_first(cluster: Cluster, pod: Pod, policy: Policy, hopeful: bool) -> It
     # The first nearly always does, and finding it takes no sort.
     best = allowed
     for key in keys[:-1]:
-        best = best & (key == key.min(where=best, initial=key.max())) if key.any() else best
-    yield cluster.by_position[int(np.where(best, keys[-1], np.inf).argmin())]
+        if np.count_nonzero(key):
+            best = best & (key == key.min(where=best, initial=key.max()))
+    if not best[at := int(keys[-1].argmin())]:
+        at = int(np.where(best, keys[-1], np.inf).argmin())
+    yield cluster.by_position[at]
     positions = np.flatnonzero(candidates(cluster, pod.needs) if fitting is None else fitting)
     order = np.lexsort([key[positions] for key in reversed(keys)])
     for at in positions[order].tolist():

@@ -1,5 +1,6 @@
 """The room on every node as arrays, so that one pod is held against all nodes at once."""
 
+from collections.abc import Container
 from typing import Any, TypeVar
 
 import numpy as np
@@ -56,14 +57,15 @@ class Table:
             self.size[i, at], self._uuid[i, at] = card.memory_mib, hash(card.uuid)
             model = card.model.casefold()
             self._model[i, at] = self._model_ids.setdefault(model, len(self._model_ids) + 1)
-        self.update(at, room)
+        self.update(at, room, room.cards)
 
-    def update(self, at: int, room: Room) -> None:
-        """Like `put`, for a node of which only the bookings changed."""
+    def update(self, at: int, room: Room, cards: Container[str]) -> None:
+        """Like `put`, for a node of which only the bookings changed, on these cards."""
         for name, amount in room.resources.items():
             self.resources[name][at] = amount
-        for i, space in enumerate(room.cards.values()):
-            self.memory[i, at], self.compute[i, at] = space.memory, space.compute
+        for i, (uuid, space) in enumerate(room.cards.items()):
+            if uuid in cards:
+                self.memory[i, at], self.compute[i, at] = space.memory, space.compute
 
     def lacks(self, resource: str, amount: int) -> Mask:
         if resource not in self.resources:

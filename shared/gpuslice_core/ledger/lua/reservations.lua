@@ -1,15 +1,25 @@
--- For each UID, its reservation with all that a Binding needs, or nil.
+-- For each of `uids`, its reservation with all that a Binding needs, or nil.
+-- Without `uids`: the UID whose Binding was ordered last, and its reservation.
 
 require_trust()
 
-local reply, now = {}, now_ms()
-for i, uid in ipairs(args.uids) do
+local now = now_ms()
+local function describe(uid)
   local reservation, node = reservation_of(uid)
   local pod, resource_version, since = fields(POD .. uid, 'pod', 'resourceVersion', 'since')
-  reply[i] = reservation and reservation.state ~= 'held' and pod and {
+  return reservation and reservation.state ~= 'held' and pod and {
     reservation.id, reservation.state, node, redis.call('HGET', NODE .. node, 'node'),
     pod, resource_version, redis.call('HGET', NODE .. node, 'pod:' .. uid),
     now - (tonumber(since) or now),
   } or false
+end
+
+if not args.uids then
+  local uid = newest_key(BINDS)
+  return {uid, describe(uid)}
+end
+local reply = {}
+for i, uid in ipairs(args.uids) do
+  reply[i] = describe(uid)
 end
 return reply

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpuslice_core.model.card_filter import CardFilter
@@ -52,11 +53,7 @@ class Demand:
             lasting, key=lambda request: (request.cards, request.percent, request.memory_mib)
         )
         sizes = main.memory_mib, main.percent, resources.get("cpu", 0), resources.get("memory", 0)
-        # Buckets are finest for the card, and coarsest for memory.
-        bucket = tuple(
-            round(k * math.log2(n or 1)) for k, n in zip((2, 2, 1, 0.5), sizes, strict=True)
-        )
-        sums = self._sums.setdefault((main.cards, allowed, bucket), [0.0] * 5)
+        sums = self._sums.setdefault((main.cards, allowed, _bucket(sizes)), [0.0] * 5)
         for i, amount in enumerate((1, *sizes)):
             sums[i] += amount
 
@@ -74,6 +71,12 @@ class Demand:
             Kind(pods, cards, Slice(mib / pods, percent / pods), cpu / pods, ram / pods, allowed)
             for (cards, allowed, _), (pods, mib, percent, cpu, ram) in self._sums.items()
         ]
+
+
+@lru_cache(1024)
+def _bucket(sizes: tuple[int, int, int, int]) -> tuple[int, ...]:
+    """Finest for the card, and coarsest for memory."""
+    return tuple(round(k * math.log2(n or 1)) for k, n in zip((2, 2, 1, 0.5), sizes, strict=True))
 
 
 def running(requests: tuple[Request, ...]) -> list[Request]:

@@ -11,10 +11,10 @@ from gpuslice_core.model.resources import Amounts
 from gpuslice_core.placement.cluster import Cluster
 from gpuslice_core.placement.pack.demand import Demand, running
 from gpuslice_core.placement.pack.prices import Prices
-from gpuslice_core.placement.pack.states import States
+from gpuslice_core.placement.pack.states import Rows, States
 from gpuslice_core.placement.pack.worth import Curve
 from gpuslice_core.placement.room import Space
-from gpuslice_core.placement.table import Costs
+from gpuslice_core.placement.table import Costs, grown
 
 _FULLER_FIRST = 0.0003 / 8  # For each free card. It settles what prices leave nearly even.
 _TIGHTEST_FIRST = 1e-9
@@ -30,7 +30,7 @@ class Pack:
         self._states = States(cluster)
         self._prices: Prices | None = None
         self._starts: dict[int, Curve] = {}
-        self._costs: dict[_Shape, Costs] = {}  # For each, by state.
+        self._costs: dict[_Shape, tuple[int, Costs]] = {}  # By state, for so many states.
         self._seen = self._clock = self._builds = 0  # At the last pricing.
 
     def observe(
@@ -49,13 +49,18 @@ class Pack:
         states = self._states
         states.update()
         prices = self._current_prices()
-        costs = self._costs.get(shape := _shape(needs), np.zeros(0))
-        if len(costs) < len(states):
+        cpu, ram, asks = shape = _shape(needs)
+        known, costs = self._costs.get(shape) or (0, np.zeros(0))
+        if known < len(states):
             if len(self._costs) > _MOST_SHAPES:
                 self._costs.clear()
-            new = _losses(prices, states, len(costs), shape)
-            costs = self._costs[shape] = np.concatenate((costs, new))
-        return costs.take(states.of_node)
+            if len(costs) < len(states):
+                costs = grown(costs, (len(states) + 256,), _UNPRICED)
+            hopeful = states.with_at_least(known, cpu, ram, *(max(asks)[1:] if asks else (0, 0)))
+            if len(hopeful):
+                costs[hopeful] = _losses(prices, states.rows(hopeful), shape)
+            self._costs[shape] = len(states), costs
+        return costs[states.of_node]
 
     def card_cost(self, space: Space, request: Request) -> tuple[float, ...]:
         after = space.after(request)
@@ -92,42 +97,36 @@ def _shape(needs: Needs) -> _Shape:
     return needs.resources.get("cpu", 0), needs.resources.get("memory", 0), asks
 
 
-def _losses(prices: Prices, states: States, start: int, shape: _Shape) -> Costs:
-    """For each state from `start` on, how far its price falls with the pod on its best cards.
+def _losses(prices: Prices, rows: Rows, shape: _Shape) -> Costs:
+    """For each state, how far its price falls with the pod on its best cards.
 
     There are usually few new states, and then it is the number of numpy calls that takes the time.
     """
     cpu, ram, asks = shape
-    costs = np.full(len(states) - start, _UNPRICED)
-    hopeful = states.with_at_least(start, cpu, ram, *(max(asks)[1:] if asks else (0, 0)))
-    if not len(hopeful):
-        return costs
-    rows, each = states.rows(hopeful), np.arange(len(hopeful))
-    memory, compute = rows.memory, rows.compute
-    lefts = np.array([rows.left, rows.left])  # Before the pod, and after it.
-    left, misfit = lefts[1], np.zeros(len(hopeful), np.bool_)
+    memory, compute, left = rows.memory, rows.compute, rows.left
+    worth, each = prices.flat[rows.point], np.arange(len(rows.build))
+    # Each state's node before the pod, and after it.
+    nodes = np.array([(rows.cpu, rows.ram, np.add.reduce(worth), rows.empties)] * 2)
+    after = nodes[1]
+    after[0] -= cpu
+    after[1] -= ram
     for number, (cards, memory_mib, percent) in enumerate(asks, 1):
-        less_memory = memory - (memory_mib or rows.size * percent // 100)
+        less_memory = memory - (memory_mib or np.floor(rows.size * percent / 100))
         less_compute = compute - percent
-        share = np.minimum(less_memory * 100 / np.maximum(rows.size, 1), less_compute)
-        less = np.minimum(np.maximum(share + 0.5, 0), 99).astype(np.int64)
-        loss = prices.flat[rows.curve + left] - prices.flat[rows.curve + less]
-        loss += _TIGHTEST_FIRST * left
-        loss[share < 0] = np.inf
-        best = (loss.argsort(axis=0)[:cards] if cards > 1 else loss.argmin(axis=0)[None]), each
-        misfit |= np.isinf(loss[best][-1]) if cards <= states.width else True
-        left[best] = less[best]
-        if number < len(asks):
-            memory[best], compute[best] = less_memory[best], less_compute[best]
-
-    before, after = prices.of(
-        rows.build,
-        np.array([rows.cpu, rows.cpu - cpu]),
-        np.array([rows.ram, rows.ram - ram]),
-        prices.flat[rows.curve + lefts].sum(axis=1),
-        (lefts == 100).sum(axis=1),
-    )
-    falls = before - after + _FULLER_FIRST / 100 * rows.left.sum(axis=0)
-    falls[misfit] = _UNPRICED
-    costs[hopeful - start] = falls
-    return costs
+        share = np.minimum(less_memory * 100 / rows.size, less_compute)
+        less = np.minimum(np.maximum(share + 0.5, 0.0), 99.0).astype(np.intp)
+        loss = worth - prices.flat[rows.curve + less]
+        loss[share < 0] = _UNPRICED
+        order = loss + _TIGHTEST_FIRST * left
+        for card in order.argsort(axis=0)[:cards] if cards > 1 else [order.argmin(axis=0)]:
+            best = card, each
+            after[2] -= loss[best]
+            after[3] -= left[best] == 100
+            if number < len(asks):
+                memory[best], compute[best] = less_memory[best], less_compute[best]
+                worth[best], left[best] = worth[best] - loss[best], less[best]
+        if cards > len(worth):
+            after[2] -= _UNPRICED
+    before, then = prices.of(rows.build, *nodes.swapaxes(0, 1))
+    falls: Costs = np.minimum(before - then + _FULLER_FIRST / 100 * rows.total_left, _UNPRICED)
+    return falls

@@ -16,7 +16,7 @@ from gpuslice_core.model.card_filter import ANY_CARD
 from gpuslice_core.placement.cluster import Cluster
 from gpuslice_core.placement.pack import worth
 from gpuslice_core.placement.pack.demand import Demand, Kind, Slice
-from gpuslice_core.placement.pack.states import GRID, Build, Numbers, Rows, States, Whole, on_grid
+from gpuslice_core.placement.pack.states import GRID, Build, Numbers, Rows, States, Whole, point
 from gpuslice_core.placement.pack.worth import Curve
 from gpuslice_core.placement.room import Space
 
@@ -37,7 +37,7 @@ class Prices:
     ) -> None:
         rows = states.rows(np.arange(len(states)))
         nodes = np.bincount(states.of_node[~cluster.vacant], minlength=len(states))
-        cards = nodes * (rows.size > 0)
+        cards = nodes * (rows.size > 1)
         self._mean_mib = float((cards * rows.size).sum() / max(cards.sum(), 1)) or 1.0
         kinds = self._kinds(cluster, states, demand)
         volumes = np.array([k.pods * k.cards * k.slice.share_of(self._mean_mib) for k in kinds])
@@ -45,8 +45,8 @@ class Prices:
         self._by_size = float(volumes @ [k.slice.memory_mib > 0 for k in kinds] / volume)
         self.flat = self._curves(rows, cards, demand, volume, starts)
 
-        self._cpu = np.array([1 / max(kind.cpu, 1) for kind in kinds])
-        self._ram = np.array([1 / max(kind.memory, 1) for kind in kinds])
+        self._cpu = np.array([[_UP / max(kind.cpu, 1) for kind in kinds]])
+        self._ram = np.array([[_UP / max(kind.memory, 1) for kind in kinds]])
         self._takes = np.array([[self._take(k, b) for k in kinds] for b in states.builds])
         # By the number of a node's empty cards, how many of them each kind could use.
         wanted, empty = (
@@ -56,32 +56,32 @@ class Prices:
         several = np.array([k.cards > 1 and k.slice.percent > 99.5 for k in kinds], np.bool_)
         self._usable = np.where(several, empty // np.maximum(wanted, 1) * wanted, np.inf)
 
-        room, empties = (
-            self.flat[rows.curve + rows.left].sum(axis=0),
-            (rows.left == 100).sum(axis=0),
-        )
-        fillable = self._fillable(rows.build, rows.cpu, rows.ram, room, empties)
+        room = self.flat[rows.point].sum(axis=0)
+        fillable = self._fillable(rows.build, rows.cpu, rows.ram, room, rows.empties)
         open_to = nodes @ fillable / max(nodes @ room, 1e-9)
         self._weights = _WEIGHT * volumes / volume / np.maximum(open_to, _SCARCEST)
         self._weights[several] *= _SEVERAL_CARDS
 
     def loss(self, before: Space, after: Space) -> float:
         """Of one card's worth."""
-        return self.flat.item(sum(on_grid(before))) - self.flat.item(sum(on_grid(after)))
+        return self.flat.item(point(before)) - self.flat.item(point(after))
 
-    def of(self, build: Whole, cpu: Whole, ram: Whole, room: Numbers, empties: Whole) -> Numbers:
+    def of(
+        self, build: Whole, cpu: Numbers, ram: Numbers, room: Numbers, empties: Numbers
+    ) -> Numbers:
         price: Numbers = room + self._fillable(build, cpu, ram, room, empties) @ self._weights
         return price
 
     def _fillable(
-        self, build: Whole, cpu: Whole, ram: Whole, room: Numbers, empties: Whole
+        self, build: Whole, cpu: Numbers, ram: Numbers, room: Numbers, empties: Numbers
     ) -> Numbers:
         """For each state and kind. These are the largest arrays here, so all is done in place."""
-        fillable: Numbers = (cpu * _UP)[..., None] * self._cpu
-        np.minimum(fillable, (ram * _UP)[..., None] * self._ram, out=fillable)
+        fillable: Numbers = cpu.reshape(-1, 1).dot(self._cpu)
+        np.minimum(fillable, ram.reshape(-1, 1).dot(self._ram), out=fillable)
+        fillable = fillable.reshape(*room.shape, self._cpu.size)
         np.floor(fillable, out=fillable)
         fillable *= self._takes.take(build, axis=0)
-        np.minimum(fillable, self._usable.take(empties, axis=0), out=fillable)
+        np.minimum(fillable, self._usable.take(empties.astype(np.intp), axis=0), out=fillable)
         np.minimum(fillable, room[..., None], out=fillable)
         return fillable
 
@@ -114,7 +114,9 @@ class Prices:
         self, rows: Rows, cards: Whole, demand: Demand, volume: float, starts: dict[int, Curve]
     ) -> Numbers:
         """For each size of card, the worth of each leftover. `cards` counts those of `rows`."""
-        counts = np.bincount(rows.left.ravel(), cards.ravel(), GRID).astype(np.float64)
+        counts = np.bincount((rows.point - rows.curve).ravel(), cards.ravel(), GRID).astype(
+            np.float64
+        )
         scale = max(counts[100], _FEWEST_EMPTY) / volume
         leftovers = counts * (np.arange(GRID) % 100 > 0)
         curves = np.outer(self._weight(2 ** (np.arange(_SIZES) / 8)), worth.LINEAR).ravel()

@@ -7,16 +7,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuslice_core.model.node import Node
 from gpuslice_core.placement.cluster import Cluster, Host
 from gpuslice_core.placement.room import Space
 from gpuslice_core.placement.table import grown
 
 Numbers = NDArray[np.float64]
-Whole = NDArray[np.int64]
+Whole = NDArray[np.intp]
+_Key = tuple[int, int, int, tuple[Space, ...]]
 
 GRID = 101  # Leftovers are whole percents.
-_NO_CARD = (0, -1, -1, 0, 0)
-_OF_NODE = 5  # A state is this many numbers for its node, and then those of each card.
+_NO_CARD = (1, -1, -1, 0, 0, 0)
+_OF_NODE = 7  # A state is this many numbers for its node, and then those of each card.
 
 
 class Build(NamedTuple):
@@ -29,25 +31,36 @@ class Build(NamedTuple):
 class Rows(NamedTuple):
     """A copy of some states. The card arrays are indexed by card, then by state."""
 
-    cpu: Whole
-    ram: Whole
+    cpu: Numbers
+    ram: Numbers
+    empties: Numbers
+    total_left: Numbers
+    size: Numbers  # 1 where there is no card.
+    memory: Numbers
+    compute: Numbers
+    left: Numbers
     build: Whole
-    size: Whole  # 0 where there is no card.
-    memory: Whole
-    compute: Whole
     curve: Whole  # Where the curve for its size starts.
-    left: Whole
+    point: Whole  # Where it stands on that curve.
+
+
+def point(space: Space) -> int:
+    return _numbers(space)[-1]
 
 
 @lru_cache(4096)
-def on_grid(space: Space) -> tuple[int, int]:
-    """The start of the card's curve, and the percent of it that is left.
+def _numbers(space: Space) -> tuple[int, ...]:
+    """A card's part of `Rows`.
 
-    Cards within about 4% of each other share a curve. A card that holds anything is at 99 at most,
-    since it can no longer be given whole.
+    Cards within about 4% of each other share a curve. A card that holds anything has 99 percent
+    left at most, since it can no longer be given whole.
     """
-    left = max(min(space.memory * 100 / space.size, space.compute), 0)
-    return round(8 * math.log2(space.size)) * GRID, int(min(left + 0.5, 99)) + (left >= 100)
+    share = max(min(space.memory * 100 / space.size, space.compute), 0)
+    left, curve = (
+        int(min(share + 0.5, 99)) + (share >= 100),
+        round(8 * math.log2(space.size)) * GRID,
+    )
+    return *space, left, curve, curve + left
 
 
 class States:
@@ -58,8 +71,9 @@ class States:
         self.width = len(cluster.free.size)
         self.of_node = np.zeros(len(cluster.vacant), np.intp)
         self.builds: dict[Build, int] = {}
-        self._ids: dict[tuple[int, ...], int] = {}
-        self._table: Whole = np.zeros((_OF_NODE + len(_NO_CARD) * self.width, 64), np.int64)
+        self._build_at: dict[int, tuple[Node, int]] = {}
+        self._ids: dict[_Key, int] = {}
+        self._table: Numbers = np.zeros((_OF_NODE + len(_NO_CARD) * self.width, 64))
         self._as_of = 0
 
     def __len__(self) -> int:
@@ -72,7 +86,7 @@ class States:
         cluster = self._cluster
         for at in (cluster.changed > self._as_of).nonzero()[0].tolist():
             if host := cluster.by_position.get(at):
-                self.of_node[at] = self._id(self._key(host))
+                self.of_node[at] = self._id(host)
         self._as_of = cluster.clock
 
     def compact(self) -> None:
@@ -84,7 +98,7 @@ class States:
 
     def with_at_least(self, start: int, cpu: int, ram: int, memory: int, compute: int) -> Whole:
         """The states from `start` on that pass a first look. Most nodes are too full to."""
-        least = np.array([[cpu], [ram], [memory], [compute]])
+        least = np.array((cpu, ram, memory, compute), np.float64)[:, None]
         enough = np.logical_and.reduce(self._table[:4, start : len(self)] >= least)
         found: Whole = enough.nonzero()[0] + start
         return found
@@ -92,23 +106,30 @@ class States:
     def rows(self, states: Whole) -> Rows:
         table = self._table.take(states, axis=1)
         cards = table[_OF_NODE:].reshape(len(_NO_CARD), self.width, len(states))
-        return Rows(table[0], table[1], table[4], cards[0], cards[1], cards[2], cards[3], cards[4])
+        build, places = table[6].astype(np.intp), cards[4:].astype(np.intp)
+        of_node = table[0], table[1], table[4], table[5]
+        return Rows(*of_node, cards[0], cards[1], cards[2], cards[3], build, places[0], places[1])
 
-    def _key(self, host: Host) -> tuple[int, ...]:
-        room, models = host.free, frozenset(card.model for card in host.node.cards)
-        cards = [(*space, *on_grid(space)) for space in sorted(room.cards.values())]
-        padded = cards + [_NO_CARD] * (self.width - len(cards))
-        sizes, memory, compute, curves, lefts = zip(*padded, strict=True)
-        build = self.builds.setdefault(Build(max(sizes), models), len(self.builds))
-        cpu, ram = max(room.resources.get("cpu", 0), 0), max(room.resources.get("memory", 0), 0)
-        most = max(0, *memory), max(0, *compute)
-        return cpu, ram, *most, build, *sizes, *memory, *compute, *curves, *lefts
-
-    def _id(self, key: tuple[int, ...]) -> int:
-        if (known := self._ids.get(key)) is not None:
+    def _id(self, host: Host) -> int:
+        free = host.free.resources
+        cpu, ram = max(free.get("cpu", 0), 0), max(free.get("memory", 0), 0)
+        build, spaces = self._build(host), tuple(sorted(host.free.cards.values()))
+        if (known := self._ids.get(key := (cpu, ram, build, spaces))) is not None:
             return known
         new = self._ids[key] = len(self._ids)
         if new == self._table.shape[1]:
             self._table = grown(self._table, (len(self._table), 2 * new))
-        self._table[:, new] = key
+        cards = [*map(_numbers, spaces), *[_NO_CARD] * (self.width - len(spaces))]
+        _, memory, compute, left, *_ = columns = [*zip(*cards, strict=True)]
+        most = max(0, *memory), max(0, *compute)
+        self._table[:, new] = sum(columns, (cpu, ram, *most, left.count(100), sum(left), build))
         return new
+
+    def _build(self, host: Host) -> int:
+        node, build = self._build_at.get(host.at, (None, 0))
+        if node is not host.node:
+            largest = max((space.size for space in host.free.cards.values()), default=0)
+            models = frozenset(card.model for card in host.node.cards)
+            build = self.builds.setdefault(Build(largest, models), len(self.builds))
+            self._build_at[host.at] = host.node, build
+        return build
