@@ -27,7 +27,7 @@ class Copy:
         self._newest = snapshots.Newest()
         self.events = Tail(store, streams.EVENTS, self._newest)
         self._sweep_due = Every(_SWEEP_SECONDS)
-        self._check_due = Every(_CHECK_SECONDS)
+        self._checked_at = 0.0
         self._stale_namespaces = False
         self._epoch = ""
 
@@ -39,7 +39,7 @@ class Copy:
             await self.events.skip_to_end()  # The first sweep loads all that came before.
         if self._sweep_due() or self.events.missed:
             await self._sweep()
-        if self.stale_nodes or self.stale_pods or self._stale_namespaces or self._check_due():
+        if self.stale_nodes or self.stale_pods or self._stale_namespaces or self._unchecked():
             await self._reload()
 
     async def _read_events(self, wait: float) -> None:
@@ -91,4 +91,7 @@ class Copy:
     def _check(self, epoch: str) -> None:
         if self._epoch not in ("", epoch):
             raise Rebuilt
-        self._epoch = epoch
+        self._epoch, self._checked_at = epoch, time.monotonic()
+
+    def _unchecked(self) -> bool:
+        return time.monotonic() - self._checked_at > _CHECK_SECONDS

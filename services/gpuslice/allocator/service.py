@@ -79,8 +79,11 @@ class Allocator:
         started = time.perf_counter()
         plan = self.planner.decide(time.time())
         if plan.placements or plan.reasons or plan.earmarks:
-            DECIDING.observe(time.perf_counter() - started)
+            took = time.perf_counter() - started
             await self._commit(plan)
+            DECIDING.observe(took)
+        else:
+            self.planner.prepare()
         WAITING.set(len(self.planner.line))
         NODES.set(len(self.planner.cluster.hosts))
 

@@ -29,6 +29,7 @@ REPORTED = Counter("gpuslice_reports", "Unschedulable conditions written.")
 
 _BACKLOG = 10_000  # `Scheduled` Events kept while Bindings go first. Beyond it, the oldest go.
 _AT_ONCE = 4
+_LULL = 0.02  # First the API server tells its watchers of the Binding, and more may be coming.
 
 
 class Reporter:
@@ -85,7 +86,9 @@ class Reporter:
             pulse.ok()
             with suppress(TimeoutError):
                 async with asyncio.timeout(10):
-                    await self._any_scheduled.wait()
+                    if not self._any_scheduled.is_set():
+                        await self._any_scheduled.wait()
+                        await asyncio.sleep(_LULL)
                     await self._no_bindings.wait()
             if self._no_bindings.is_set():
                 batch = [

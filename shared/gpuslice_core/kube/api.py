@@ -5,10 +5,12 @@ because its model objects cost several times what decoding the few fields that w
 """
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any, Self, TypeVar
+from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
@@ -22,7 +24,7 @@ _Reply = TypeVar("_Reply")
 
 TIMEOUT = 10.0
 _CONCURRENCY = 32  # More requests at once only queue up inside the API server.
-_USER_AGENT = f"gpuslice/{version('gpuslice')}"
+_HEADERS = {"Accept": "application/json", "User-Agent": f"gpuslice/{version('gpuslice')}"}
 
 
 class Api:
@@ -78,20 +80,19 @@ class Api:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful response, still to be read."""
         configuration = await self._connect()
-        headers = {"Accept": "application/json", "User-Agent": _USER_AGENT}
-        if method == "PATCH":
-            headers["Content-Type"] = "application/strategic-merge-patch+json"
+        kind = "strategic-merge-patch+json" if method == "PATCH" else "json"
+        headers = _HEADERS | {"Content-Type": f"application/{kind}"}
         for setting in (await configuration.auth_settings()).values():
             headers[setting["key"]] = setting["value"].strip()  # Token files end in a newline.
         try:
-            response = await self._rest.request(
+            response = await self._rest.pool_manager.request(
                 method,
-                f"{configuration.host}{path}",
-                query_params=query,
+                f"{configuration.host}{path}" + (f"?{urlencode(query)}" if query else ""),
                 headers=headers,
-                body=body,
-                _preload_content=False,
-                _request_timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=3),
+                data=None if body is None else json.dumps(body).encode(),
+                proxy=configuration.proxy,
+                server_hostname=configuration.tls_server_name,
+                timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=3),
             )
             async with response:
                 if response.status >= 300:

@@ -14,6 +14,8 @@ from gpuslice_core.bus.client import Command
 from gpuslice_core.bus.store import Store
 from gpuslice_core.ledger import keys
 
+_pack = msgpack.Packer(use_bin_type=False).pack
+
 
 @cache
 def _script(name: str) -> tuple[str, str]:
@@ -31,8 +33,7 @@ def _script(name: str) -> tuple[str, str]:
 
 def command(name: str, /, **arguments: object) -> Command:
     """Redis refuses it unless that script has been `run` there before."""
-    packed = msgpack.packb(arguments, use_bin_type=False)
-    return "EVALSHA", _script(name)[1], 0, secrets.token_hex(8), packed
+    return "EVALSHA", _script(name)[1], 0, secrets.token_hex(8), _pack(arguments)
 
 
 async def run(store: Store, name: str, /, **arguments: object) -> Any:

@@ -27,6 +27,7 @@ _node = msgspec.json.Decoder(Node).decode
 _booking = msgspec.json.Decoder(Booking).decode
 _earmark = msgspec.json.Decoder(Earmark).decode
 _pod = msgspec.json.Decoder(Pod).decode
+_names = msgspec.json.Decoder(tuple[str, ...]).decode
 _labels = msgspec.json.Decoder(dict[str, str]).decode
 
 
@@ -148,7 +149,7 @@ def _waiting(fields: _Fields) -> Waiting | None:
     if "node" in fields or "parked" in fields:
         return None
     pod = _pod(fields["pod"])
-    if offered := msgspec.json.decode(fields.get("offered", b"[]"), type=tuple[str, ...]):
+    if offered := _names(fields.get("offered", b"[]")):
         term = NodeTerm(match_fields=(Requirement("metadata.name", "In", offered),))
         rules = replace(pod.needs.rules, required=(term,))
         pod = replace(pod, needs=replace(pod.needs, rules=rules))

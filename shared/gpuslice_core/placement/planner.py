@@ -42,6 +42,7 @@ class Planner:
         self._to_reword: deque[Group] = deque()
         self._reword_at = self._review_at = 0.0
         self._unfinished: list[Group] = []
+        self._last_placed: Needs | None = None
 
     def set_pod(self, uid: str, waiting: Waiting | None, now: float) -> None:
         if waiting:
@@ -123,6 +124,12 @@ class Planner:
         plan.earmarks |= dict.fromkeys(self._spent_earmarks(now))
         return plan
 
+    def prepare(self) -> None:
+        """Use an idle moment to get ready for another pod like the last. Replicas come in runs."""
+        if needs := self._last_placed:
+            self._last_placed = None
+            self.policy_for(needs).node_costs(needs)
+
     def _spent_earmarks(self, now: float) -> Iterator[str]:
         if now < self._review_at:
             return
@@ -143,7 +150,7 @@ class Planner:
             self.cluster.book(self.cluster.hosts[placement.node], waiting.uid, placement.booking)
             self.line.remove(waiting.uid)
             self._guard.forget_pod(waiting.uid)
-            self._reasons_outdated = True
+            self._reasons_outdated, self._last_placed = True, waiting.pod.needs
         return placement
 
     def _wake_blocked(self) -> None:
