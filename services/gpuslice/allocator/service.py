@@ -1,5 +1,6 @@
 """The allocator's cycle: catch up, decide, reserve."""
 
+import asyncio
 import time
 from contextlib import suppress
 
@@ -30,6 +31,7 @@ DECIDING = Histogram(
 )
 
 _IDLE_WAIT = 0.5  # How late a back-off or an earmark may end.
+_PREPARE_AFTER = 0.015  # By then the Binding is done, and no longer needs the CPU.
 
 
 def tasks(store: Store, policy: str, listen: Address | None, unit_mib: int) -> dict[str, Task]:
@@ -82,8 +84,7 @@ class Allocator:
             took = time.perf_counter() - started
             await self._commit(plan)
             DECIDING.observe(took)
-        else:
-            self.planner.prepare()
+            asyncio.get_running_loop().call_later(_PREPARE_AFTER, self.planner.prepare)
         WAITING.set(len(self.planner.line))
         NODES.set(len(self.planner.cluster.hosts))
 

@@ -128,7 +128,7 @@ class Planner:
         """Use an idle moment to get ready for another pod like the last. Replicas come in runs."""
         if needs := self._last_placed:
             self._last_placed = None
-            self.policy_for(needs).node_costs(needs)
+            self.policy_for(needs).prepare(needs)
 
     def _spent_earmarks(self, now: float) -> Iterator[str]:
         if now < self._review_at:
