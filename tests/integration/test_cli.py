@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from gpuslice_core.kube import credentials
 from gpuslice_core.kube.rights import Right
 from tests.support.builders import anti_affinity, holder, node, pod
 from tests.support.proxies import TcpProxy
@@ -43,11 +44,13 @@ def refuse(env):
 async def test_why_explains_a_wait_and_following_its_advice_ends_it(world, say):
     await world.add(node("n1", [16]), node("n2", [16]))
     await world.add(holder("small", "n1", 0, 10), holder("large", "n2", 0, 14))
-    await world.add(pod("waits", memory="8Gi"), pod("huge", memory="20Gi"))
+    urgent = pod("huge", memory="20Gi", priorityClassName=await world.priority_class(5))
+    await world.add(pod("waits", memory="8Gi"), urgent)
     await world.waits("waits")
 
     text = await say("why", "waits")
     assert "It only has to wait" in text
+    assert "behind 1 waiting pod in line" in text
     assert "2 nodes without room for 8Gi" in text
     assert [line.split()[:2] for line in text.splitlines() if line.startswith("  n")] == [
         ["n1", "6Gi"],
@@ -110,7 +113,10 @@ async def test_with_the_rights_of_one_namespace_why_still_gives_the_condition(wo
 
 async def test_status_adds_up_namespaces_and_narrows_to_one(bare, say):
     team = await bare.namespace()
-    await bare.add(node("n1", [16, 16]), holder("a", "n1", 0, 4), holder("b", "n1", 1, 2))
+    await bare.add(
+        node("n1", [16, 16], taints=[{"key": "k", "value": "v", "effect": "NoSchedule"}])
+    )
+    await bare.add(holder("a", "n1", 0, 4), holder("b", "n1", 1, 2))
     await bare.add(holder("c", "n1", 0, 8, namespace=team), pod("d", gpu=1, namespace=team))
 
     whole = json.loads(await say("status", "-o", "json"))
@@ -119,7 +125,8 @@ async def test_status_adds_up_namespaces_and_narrows_to_one(bare, say):
         ("default", 2, 2, 6144, 0, 0),
     ]
     assert yaml.safe_load(await say("status", "-n", team, "-A", "-o", "yaml")) == whole
-    text = await say("status", "-n", team, "-o", "wide")
+    text = await say("-n", team, "status", "-o", "wide")
+    assert "n1  k=v:NoSchedule" in text
     assert f"{team}/c" in text
     assert "12/16 GiB" in text
     assert "n1-0" in text
@@ -181,6 +188,15 @@ async def test_the_proxy_variables_are_obeyed(bare, env):
         await gpuslice("status", env=env | {"NO_PROXY": "127.0.0.1"})
 
 
+async def test_no_proxy_may_name_an_ipv6_address_without_brackets(bare, monkeypatch, tmp_path):
+    text = bare.cluster.kubeconfig.read_text().replace("127.0.0.1", "[::1]")
+    (kubeconfig := tmp_path / "kubeconfig").write_text(text)
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:1")
+    for exempt, proxy in (("::1", None), ("::2", "http://127.0.0.1:1")):
+        monkeypatch.setenv("no_proxy", exempt)
+        assert (await credentials.load(str(kubeconfig))).proxy == proxy
+
+
 async def test_a_cordoned_card_keeps_its_pods_and_takes_no_more(world, say, refuse):
     await world.add(node("n1", [16, 16]), holder("stays", "n1", 0, 4))
     await asyncio.gather(say("cordon", "n1", "0"), say("cordon", "n1-1"))
@@ -231,7 +247,13 @@ async def test_kubectl_finds_both_plugins(bare, env):
 
 @pytest.mark.parametrize(
     ("line", "offers"),
-    [("unc", "uncordon"), ("why t", "train"), ("cordon n", "n1"), ("status -n def", "default")],
+    [
+        ("unc", "uncordon"),
+        ("why t", "train"),
+        ("cordon n", "n1"),
+        ("cordon n1 n", "n1-0"),
+        ("status -n def", "default"),
+    ],
 )
 async def test_bash_completes_commands_and_the_names_in_the_cluster(bare, env, line, offers):
     await bare.add(node("n1", [16]), pod("train"), pod("serve"))

@@ -65,11 +65,13 @@ async def test_the_page_follows_pods_onto_cards_into_the_line_and_off_a_lost_nod
 
 async def test_filters_combine_and_survive_a_reload(bare, visit):
     team = await bare.namespace()
-    await bare.add(node("n1", [16]), node("n10", [16, {"model": "A100"}]), node("m", [16]))
+    await bare.add(node("n1", [16]), node("n10", [16, {"model": "A100"}]))
+    await bare.add(node("m", [16], taints=[{"key": "team", "effect": "NoSchedule"}]))
     await bare.add(holder("a", "n1", 0, 4), holder("b", "n10", 1, 4, namespace=team))
     page = await visit()
     nodes = page.locator(".node h3 .name")
     await expect(nodes).to_have_text(["m", "n1", "n10"])
+    await expect(page.locator(".node").first).to_contain_text("Taint team:NoSchedule")
 
     await page.get_by_label("Node").fill("N")
     await expect(nodes).to_have_text(["n1", "n10"])

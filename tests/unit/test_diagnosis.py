@@ -10,7 +10,7 @@ from gpuslice_core.model.names import ASSIGNMENT
 from gpuslice_core.model.pod import read_pod
 from gpuslice_core.placement.census import census
 from gpuslice_core.placement.diagnosis import diagnose
-from tests.support.builders import holder, node, pod
+from tests.support.builders import anti_affinity, holder, node, pod
 from tests.support.desk import Desk, pod_object
 
 CORDONED = {"gpuslice.io/cordoned-gpus": "n-0"}
@@ -58,7 +58,25 @@ def test_reasons_are_grouped_over_nodes_and_the_nearest_node_comes_first():
         ({"memory": "20Gi"}, [node("n", [16]), holder("h", "n", 0, 16)], "never", "still wait"),
         ({"gpu": 3}, [node("n", [16, 16])], "never", "at most 2 cards"),
         ({"gpu": 1, "cpu": 9}, [node("n", [16], cpu="8")], "never", "at most 8 CPU"),
-        ({"gpu": 1, "nodeSelector": {"a": "b"}}, [node("n", [16])], "never", "node selector"),
+        ({"gpu": 1, "nodeSelector": {"a": "b"}}, [node("n", [16])], "never", "has that label"),
+        (
+            {"gpu": 1, "nodeSelector": HOSTNAME | {"zone": "b"}},
+            [node("n", [16], labels=HOSTNAME), node("cardless", labels={"zone": "b"})],
+            "never",
+            "Drop zone=b from the pod's node selector. Add",
+        ),
+        (
+            {"gpu": 1, "cpu": 9, "nodeSelector": {"a": "b"}},
+            [node("n", [16], cpu="8")],
+            "never",
+            "Even n is a node not matching the node selector, and with too little free CPU.",
+        ),
+        (
+            {"gpu": 1, "annotations": {"gpuslice.io/gpus": "GPU-typo"}},
+            [node("n", [16])],
+            "never",
+            "No card has the UUID 'GPU-typo'.",
+        ),
         (
             {"gpu": 1, "annotations": {"gpuslice.io/models": "A100"}},
             [node("n", [16])],
@@ -120,6 +138,18 @@ def test_another_node_is_advised_only_if_the_pod_could_go_there():
     cluster = node("n", [16], labels=HOSTNAME), holder("h", "n", 0, 1)
     assert why(pod("p", gpu=1), *cluster).help[1:] == ["Add a node like n."]
     assert why(pod("p", gpu=1, nodeSelector=HOSTNAME), *cluster).help[1:] == []
+
+
+def test_a_pod_that_repels_from_another_node_is_named():
+    shy = anti_affinity({"app": "p"}, "zone")
+    cluster = [
+        node("n", [16], labels={"zone": "a"}),
+        holder("h", "n", 0, 1),
+        *(node(name, labels={"zone": name}) for name in "ab"),
+        *(pod(f"in-{name}", nodeName=name, affinity=shy) for name in "ab"),
+    ]
+    found = why(pod("p", gpu=1, labels={"app": "p"}), *cluster)
+    assert found.help[0] == "It fits on n once default/h and default/in-a have left."
 
 
 def test_a_card_that_shares_the_nodes_ram_is_stranded_once_that_is_spent():

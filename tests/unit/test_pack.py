@@ -116,6 +116,14 @@ async def test_simulate_says_whether_saved_pods_fit_and_how_many_nodes_are_missi
     assert (report["placed"], report["copies_needed"], report["hopeless"]) == (3, {"n1": 2}, 1)
     assert list(report["names_by_reason"].values()) == [["more"], ["x"]]
 
+    hostname = {"kubernetes.io/hostname": "n1"}
+    (folder := tmp_path / "pinned").mkdir()
+    (folder / "README.md").write_text("Not a manifest.")
+    for name in "abc":
+        (folder / f"{name}.json").write_text(json.dumps(pod(name, gpu=1, nodeSelector=hostname)))
+    report = await simulate(f"--nodes={tmp_path}/nodes.yaml", f"--pods={folder}")
+    assert (report["placed"], report["copies_needed"], report["hopeless"]) == (2, {}, 1)
+
     typo = pod("typo", annotations={"note": "\U0001f600"}) | {"kind": "pod"}
     (tmp_path / "typo.json").write_text(json.dumps(typo))
     flags = [f"--nodes={tmp_path}/nodes.yaml", *pods, f"--pods={tmp_path}/typo.json"]

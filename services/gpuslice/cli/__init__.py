@@ -12,6 +12,7 @@ from gpuslice.cli import (
     cordon,
     dashboard,
     doctor,
+    kubectl,
     ledger,
     local,
     services,
@@ -22,7 +23,10 @@ from gpuslice.cli import (
 )
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=kubectl.Group,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="gpuslice")
 def main() -> None:
     """Let Kubernetes pods share GPUs by memory and compute.

@@ -1,6 +1,7 @@
 """Shell completion: the scripts, and the names that only the cluster knows."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -8,11 +9,13 @@ import click
 from click import shell_completion
 
 from gpuslice_core.errors import InputError, Outage
+from gpuslice_core.model.text import is_name
 
 if TYPE_CHECKING:
     from gpuslice_core.kube.api import Api
 
 _PATIENCE = 3
+_PLAIN = re.compile(r"[\w.-]+")  # bash puts a completion on the command line unquoted.
 
 
 @click.command()
@@ -45,6 +48,22 @@ def namespaces(context: click.Context, _: click.Parameter, start: str) -> list[s
 
 def nodes(context: click.Context, _: click.Parameter, start: str) -> list[str]:
     return _ask(context.params, start, lambda api: _names(api, "/api/v1/nodes"))
+
+
+def cards(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    """Of the node that the first argument names. UUIDs come once one has been begun."""
+
+    async def on_node(api: "Api") -> list[str]:
+        from gpuslice_core.kube import nodes
+        from gpuslice_core.model.node import read_node
+
+        name = context.params.get("first") or ""
+        node = await nodes.read(api, name) if is_name(name) else None
+        found = read_node(node).cards if node else ()
+        uuids = [card.uuid for card in found if start and _PLAIN.fullmatch(card.uuid)]
+        return [str(card.index) for card in found] + uuids
+
+    return _ask(context.params, start, on_node)
 
 
 def pods(context: click.Context, _: click.Parameter, start: str) -> list[str]:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def _one_card() -> Callable[[Command], Command]:
     return options.together(
         click.argument("first", metavar="[NODE]", shell_complete=completion.nodes),
-        click.argument("second", metavar="CARD", required=False),
+        click.argument("second", metavar="CARD", required=False, shell_complete=completion.cards),
         kubectl.access(),
     )
 

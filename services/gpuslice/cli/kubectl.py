@@ -1,15 +1,35 @@
 """The flags that users know from kubectl."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import click
 
 from gpuslice.cli import completion, options
 from gpuslice.cli.options import Command, Name, option
 
 if TYPE_CHECKING:
     from gpuslice_core.kube.api import Api
+
+_WITH_VALUE = "--(?:namespace|context|kubeconfig|output)"
+_MOVABLE = re.compile(
+    rf"(?P<alone>-[no]|{_WITH_VALUE})|-[no].+|{_WITH_VALUE}=.*|-A|--all-namespaces"
+)
+
+
+class Group(click.Group):
+    """As with kubectl, these flags may also stand before the command."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = 0
+        while at < len(args) and (flag := _MOVABLE.fullmatch(args[at])):
+            at += 2 if flag["alone"] else 1
+        if at < len(args) and args[at] in self.commands:
+            args = [args[at], *args[:at], *args[at + 1 :]]
+        return super().parse_args(ctx, args)
 
 
 def access() -> Callable[[Command], Command]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from gpuslice.cli import options, services, webhook
 from gpuslice.cli.options import Command, option
@@ -28,6 +29,9 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 class _Spec(click.types.StringParamType):
     envvar_list_splitter = ";"  # A model's name can hold spaces.
+
+    def shell_complete(self, ctx: Any, param: Any, incomplete: str) -> list[CompletionItem]:
+        return [CompletionItem(incomplete, type="file")]
 
 
 def _default_dir() -> Path:

@@ -31,7 +31,8 @@ def map_lines(survey: Survey, wide: bool) -> Iterator[Text]:
     width = max((len(plain(c.model)) for node in survey.nodes for c in node.cards), default=0)
     for node in survey.nodes:
         if node.cards or node.problems:
-            yield Text.assemble((node.name, "bold"), (_node_state(node), "red"))
+            taints = "".join(f"  {plain(taint)}" for taint in node.taints)
+            yield Text.assemble((node.name, "bold"), (_node_state(node), "red"), (taints, "dim"))
         for card in node.cards:
             yield from card_lines(card, width, wide)
         for problem in node.problems:

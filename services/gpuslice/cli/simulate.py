@@ -12,8 +12,6 @@ from gpuslice.cli.running import BadInput, print_data, warn
 from gpuslice_core.errors import InputError
 from gpuslice_core.model.text import plain
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
 
 class _Seeds(click.ParamType[list[int]]):
     name = "seeds"
@@ -33,10 +31,10 @@ class _Seeds(click.ParamType[list[int]]):
 @local.nodes_option(required=True)
 @option(
     "--pods",
-    type=_FILE,
+    type=click.Path(path_type=Path),
     multiple=True,
     required=True,
-    help="A trace's pod CSV, or YAML or JSON with pods or workloads. Repeatable.",
+    help="A trace's pod CSV, or a YAML or JSON file or folder with pods or workloads. Repeatable.",
 )
 @services.policy_option()
 @option(
@@ -49,7 +47,11 @@ class _Seeds(click.ParamType[list[int]]):
 @option("--seeds", type=_Seeds(), help="One run for each. Default: 42-51.")
 @options.memory_unit("Of aliyun.com/gpu-mem.")
 @options.output()
-@option("--plot", type=_FILE, help="Draw allocation against load into this .svg file.")
+@option(
+    "--plot",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Draw allocation against load into this .svg file.",
+)
 def simulate(plot: Path | None, **flags: Any) -> None:
     """Place pods on nodes offline, with the allocator's own code."""
     from rich.console import Console

@@ -1,6 +1,6 @@
 """`gpuslice status`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -85,13 +85,19 @@ class _View:
 
         live = stack.enter_context(Live(console=self.console, auto_refresh=False))
 
+        def cut(lines: Iterable[Text], room: int) -> list[Text]:
+            kept = list(islice(lines, max(room, 1) + 1))
+            if len(kept) > max(room, 1):
+                kept[-2:] = [Text("... (without --watch, all is shown)", "dim")]
+            return kept
+
         def draw(survey: "Survey", problem: str) -> None:
             survey, height = self._scoped(survey), self.console.height
             top = [Text(f"Out of date. {plain(problem)}", "bold red")] if problem else []
+            free = height - len(top) - 1
             rest = list(islice(render.summary_lines(survey, self._wide, self._namespace), height))
-            room = max(height - len(top) - len(rest) - 2, height // 2)
-            cards = list(islice(render.map_lines(survey, self._wide), room + 1))
-            cards[room:] = [Text("...", "dim")] * (len(cards) > room)
+            cards = cut(render.map_lines(survey, self._wide), max(free - len(rest), free // 2))
+            rest = cut(rest, free - len(cards))
             live.update(Text("\n").join([*top, *cards, *rest]), refresh=True)
 
         return draw

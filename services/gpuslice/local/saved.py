@@ -16,6 +16,7 @@ from gpuslice_core.model import names
 from gpuslice_core.model.inventory import Card, read_inventory
 from gpuslice_core.model.objects import NodeObject
 from gpuslice_core.model.text import counted, quoted
+from gpuslice_core.placement.fixes import PASSING_TAINTS
 
 _NVIDIA = "nvidia.com/"
 _QUANTITIES = ("allocatable", "capacity", "limits", "overhead", "requests")
@@ -89,7 +90,7 @@ def _copy(real: NodeObject, warn: Callable[[str], None]) -> Manifest:
     if cordoned := real.metadata.annotations.get(names.CORDONED):
         copy["metadata"]["annotations"][names.CORDONED] = cordoned
     # The copy is healthy, so the taints that mirror a node's conditions stay behind.
-    taints = [t for t in real.spec.taints if not t.key.startswith("node.kubernetes.io/")]
+    taints = [t for t in real.spec.taints if not t.key.startswith(PASSING_TAINTS)]
     copy["spec"] = {"unschedulable": real.spec.unschedulable, "taints": msgspec.to_builtins(taints)}
     return copy
 

@@ -22,6 +22,7 @@ from gpuslice_core.model.objects import NodeObject, PodObject
 from gpuslice_core.model.pod import Pod, read_pod
 from gpuslice_core.model.text import counted
 
+_MANIFESTS = (".yaml", ".yml", ".json")
 _COPIES = {"Deployment": "replicas", "StatefulSet": "replicas", "Job": "parallelism"}
 
 
@@ -32,7 +33,14 @@ class Inputs:
 
 
 def is_trace(path: Path) -> bool:
-    return path.suffix.lower() not in (".yaml", ".yml", ".json")
+    return not path.is_dir() and path.suffix.lower() not in _MANIFESTS
+
+
+def _files(path: Path) -> list[Path]:
+    """Of a folder, those that `kubectl apply -f` would read."""
+    if not path.is_dir():
+        return [path]
+    return sorted(f for f in path.glob("*") if f.suffix.lower() in _MANIFESTS and f.is_file())
 
 
 def read(
@@ -46,7 +54,7 @@ def read(
     if not any(entry.node and entry.node.cards for entry in inputs.nodes.values()):
         raise InputError("--nodes describes no card.")
     rules, unjudged = Rules(tuple(DIALECTS), unit_mib), 0
-    for path in pods:
+    for path in (file for given in pods for file in _files(given)):
         for number, manifest in enumerate(
             trace.read_pods(path) if is_trace(path) else _pods(path, warn), 1
         ):

@@ -15,6 +15,7 @@ from gpuslice_core.placement.offers import place_alone
 from gpuslice_core.placement.pack.demand import Slice, running
 from gpuslice_core.placement.place import Placement, place_at_leisure
 from gpuslice_core.placement.policies import Policies
+from gpuslice_core.placement.whatif import twin
 
 _MOST_ARRIVALS = 2_000_000
 
@@ -100,7 +101,8 @@ class Simulation:
                 residents = {
                     k: b for k, b in self._inputs.nodes[name].bookings.items() if b.resident
                 }
-                entry, copy = NodeEntry("", node, residents), f"{name}+{added[name] + 1}"
+                copy = f"{name}+{added[name] + 1}"
+                entry = NodeEntry("", twin(node, copy), residents)
                 if place_alone(self.cluster, copy, entry, Waiting(pod, 0), self._policies.default):
                     self.cluster.put(copy, entry)
                     added[name] += 1

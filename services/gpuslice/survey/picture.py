@@ -10,7 +10,7 @@ from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.kept import Kept
 from gpuslice_core.model.booking import Booking, read_booking
 from gpuslice_core.model.entries import NodeEntry
-from gpuslice_core.model.node import Node, read_node
+from gpuslice_core.model.node import CORDON, Node, read_node
 from gpuslice_core.model.objects import NodeObject, PodObject, PodRef
 from gpuslice_core.model.pod import Pod, is_ours, read_pod
 from gpuslice_core.placement.census import Use, census
@@ -34,6 +34,7 @@ class _Bound(NamedTuple):
 class _Unbound(NamedTuple):
     pod: Pod
     reason: str
+    gated: bool
 
 
 class Picture:
@@ -66,6 +67,14 @@ class Picture:
 
     def terminating(self) -> set[str]:
         return {bound.ref.uid for bound in self._bound() if bound.terminating}
+
+    def ahead_of(self, pod: Pod) -> int:
+        """Waiting pods of a higher priority, or of the same and older."""
+        return sum(
+            (-each.pod.priority, each.pod.created) < (-pod.priority, pod.created)
+            for each in self.pods.items.values()
+            if isinstance(each, _Unbound) and not (each.gated or each.pod.needs.problem)
+        )
 
     def cluster(self) -> Cluster:
         """As an allocator has it, less reservations and earmarks, which only the ledger knows."""
@@ -110,8 +119,8 @@ def _pod(pod: PodObject) -> _Bound | _Unbound | None:
     if node := pod.spec.node_name:
         return _Bound(pod.ref, node, None if pod.finished else read_booking(pod), pod.terminating)
     if is_ours(pod) and not pod.finished and not pod.terminating:
-        said = pod.unschedulable
-        return _Unbound(read_pod(pod), said.message if said else "Not judged yet.")
+        said, gated = pod.unschedulable, bool(pod.spec.scheduling_gates)
+        return _Unbound(read_pod(pod), said.message if said else "Not judged yet.", gated)
     return None
 
 
@@ -119,7 +128,10 @@ def _node_view(name: str, machine: _Machine) -> NodeView:
     node = machine.node
     problems = [node.problem] if node.problem else []
     problems += [f"Card {c.index} is closed: {c.problem}." for c in node.cards if c.problem]
-    return NodeView(name, node.ready, machine.cordoned, [], problems, machine.address)
+    taints = [
+        f"{t.key}{'=' * bool(t.value)}{t.value}:{t.effect}" for t in node.taints if t != CORDON
+    ]
+    return NodeView(name, node.ready, machine.cordoned, [], problems, machine.address, taints)
 
 
 def _card_view(use: Use, node: Node) -> CardView:

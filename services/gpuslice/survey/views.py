@@ -35,6 +35,7 @@ class NodeView(Struct):
     cards: list[CardView]
     problems: list[str]
     address: str = ""
+    taints: list[str] = []  # As kubectl writes them.
 
 
 class WaitingView(Struct):

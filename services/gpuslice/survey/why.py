@@ -34,6 +34,7 @@ class Answer(Struct):
     help: list[str] = []
     node: str = ""
     cards: list[CardView] = []
+    ahead: int = 0  # In line.
 
 
 async def why(api: Api, namespace: str, name: str) -> Answer:
@@ -103,7 +104,11 @@ async def _waiting(api: Api, pod: PodObject, answer: Answer) -> None:
         with suppress(Denied):
             spaces = listing.each(api, listing.NAMESPACES)
             cluster.namespaces = {each.metadata.name: each.metadata.labels async for each in spaces}
-    found = diagnose(cluster, read_pod(pod), picture.terminating())
+    waiting = read_pod(pod)
+    found, answer.ahead = (
+        diagnose(cluster, waiting, picture.terminating()),
+        picture.ahead_of(waiting),
+    )
     answer.verdict, answer.summary = found.verdict, found.summary
     answer.reasons, answer.nearest, answer.help = found.reasons, found.nearest, found.help
 

@@ -13,9 +13,10 @@ from gpuslice_core.model.quantity import format_mib
 from gpuslice_core.model.text import some_of
 from gpuslice_core.placement import remedies
 from gpuslice_core.placement.cluster import Cluster, Host
+from gpuslice_core.placement.edits import edits
 from gpuslice_core.placement.explain import never, reasons_by_node
 from gpuslice_core.placement.fixes import fixes
-from gpuslice_core.placement.obstacles import allowed_nodes, candidates
+from gpuslice_core.placement.obstacles import allowed_nodes, candidates, obstacles
 from gpuslice_core.placement.place import usable_cards
 from gpuslice_core.placement.policies import problem_with
 from gpuslice_core.placement.room import Space
@@ -66,7 +67,7 @@ def diagnose(cluster: Cluster, pod: Pod, leaving: Collection[str] = ()) -> Diagn
     possible = _candidates(ideal, pod)
     ranked = _nearest_first(cluster, pod, possible)
     reopening = remedies.reopening(cluster, _easiest(cluster, _candidates(mended, pod)), pod)
-    changes, blocking = list(remedies.changes(cluster, pod)), cluster
+    changes, blocking = list(edits(cluster, pod)), cluster
     if placement := fit(empty, pod):
         verdict, summary = Verdict.WAIT, "It only has to wait: it fits once other pods leave."
         drained = _candidates(empty, pod)
@@ -88,8 +89,11 @@ def diagnose(cluster: Cluster, pod: Pod, leaving: Collection[str] = ()) -> Diagn
     else:
         verdict = Verdict.NEVER
         summary = f"It can never fit on today's nodes, even empty. {never(cluster, pod.needs)}"
-        later = (f"{step} It must still wait then." for step in remedies.changes(ideal, pod))
-        steps = [*(changes or later), "Add a node that meets its needs."]
+        later = (f"{step} It must still wait then." for step in edits(ideal, pod))
+        steps = [
+            *(changes or [*later] or [_all_at_once(ideal, pod)]),
+            "Add a node that meets its needs.",
+        ]
         blocking = ideal  # That a node is full or closed would only hide the lasting reason.
     return Diagnosis(
         verdict,
@@ -109,6 +113,20 @@ def _easiest(cluster: Cluster, nodes: Collection[str]) -> list[Host]:
     """The closed ones that need the fewest fixes."""
     efforts = sorted((remedies.effort(fixes(cluster.hosts[name])), name) for name in nodes)
     return [cluster.hosts[name] for effort, name in efforts if any(effort)][:_NODES_TRIED]
+
+
+def _all_at_once(cluster: Cluster, pod: Pod) -> str:
+    """The reasons count each node once, which hides that it fails in several ways."""
+    found = list(obstacles(cluster, pod.needs))
+    failings = {
+        name: [each.what for each in found if each.where[host.at]]
+        for name, host in sorted(cluster.hosts.items())
+        if host.node.cards or not pod.needs.requests
+    }
+    name = min(failings, key=lambda name: len(failings[name]), default="")
+    if len(failings.get(name, ())) < 2:
+        return ""
+    return f"No one change is enough. Even {name} is a node {', and '.join(failings[name])}."
 
 
 def _with_unknown_cards(cluster: Cluster, pod: Pod) -> list[str]:

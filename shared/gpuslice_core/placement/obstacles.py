@@ -8,7 +8,7 @@ import numpy as np
 from gpuslice_core.model import names
 from gpuslice_core.model.pod import Needs
 from gpuslice_core.model.request import Request
-from gpuslice_core.model.selectors import HostPort
+from gpuslice_core.model.selectors import AntiAffinity, HostPort
 from gpuslice_core.placement.cluster import CLOSURES, Cluster, Index
 from gpuslice_core.placement.room import ram_with_cards
 from gpuslice_core.placement.table import Mask, Table
@@ -62,6 +62,13 @@ def candidates_once_drained(cluster: Cluster, needs: Needs) -> Mask:
     )
 
 
+def repelling(cluster: Cluster, needs: Needs) -> list[AntiAffinity]:
+    """The terms of other pods that keep this one away."""
+    namespace_labels = cluster.namespaces.get(needs.namespace)
+    terms = cluster.anti_affinity.at
+    return [t for t in terms if t.repels(needs.labels, needs.namespace, namespace_labels)]
+
+
 def _clear_of(cluster: Cluster, *lists: Iterator[Obstacle]) -> Mask:
     blocked = cluster.vacant.copy()
     for found in lists:
@@ -100,12 +107,10 @@ def _neighbours(cluster: Cluster, needs: Needs, ports: Index[HostPort]) -> Itera
                 where[list(positions)] = True
         yield Obstacle(f"with host port {port.port} in use", where)
 
-    namespace_labels = cluster.namespaces.get(needs.namespace)
     domains = {
         (term.topology_key, labels[term.topology_key])
-        for term, positions in cluster.anti_affinity.at.items()
-        if term.repels(needs.labels, needs.namespace, namespace_labels)
-        for at in positions
+        for term in repelling(cluster, needs)
+        for at in cluster.anti_affinity.at[term]
         if term.topology_key in (labels := cluster.by_position[at].node.labels)
     }
     if domains:

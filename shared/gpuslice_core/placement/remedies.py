@@ -1,54 +1,71 @@
-"""What would get a waiting pod placed. Each remedy is tried before it is offered."""
+"""Changes to the cluster that would get a pod placed. Each is tried before it is offered."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from msgspec.structs import replace
-
-from gpuslice_core.model import names
-from gpuslice_core.model.card_filter import ANY_CARD
+from gpuslice_core.model.booking import Booking
 from gpuslice_core.model.pod import Pod
-from gpuslice_core.model.quantity import MIB, format_mib
-from gpuslice_core.model.selectors import Toleration
-from gpuslice_core.model.text import counted, some_of
+from gpuslice_core.model.text import some_of
 from gpuslice_core.placement.cluster import Cluster, Host
-from gpuslice_core.placement.fixes import PASSING_TAINTS, Fix, fixes
-from gpuslice_core.placement.whatif import fit, fits_once_fixed, fits_without
+from gpuslice_core.placement.fixes import Fix, fixed, fixes
+from gpuslice_core.placement.obstacles import repelling
+from gpuslice_core.placement.whatif import fits_on, supposing, without
 
 _Step = TypeVar("_Step")
-
-_LEAST_PART = 4  # Nobody is helped by less than a quarter of what they asked for.
-# Nobody should tolerate these. The last two mark a node that an autoscaler is about to remove.
-_KEEP_OFF = (*PASSING_TAINTS, "ToBeDeletedByClusterAutoscaler", "karpenter.sh/")
 
 
 def departures(cluster: Cluster, pod: Pod, hosts: Iterable[Host], leaving: Collection[str]) -> str:
     """On which of these nodes the fewest pods must leave. Those in `leaving` are about to."""
     options = []
     for host in hosts:
-        uids = [uid for uid, booking in host.bookings.items() if not booking.resident]
-        enough = partial(fits_without, cluster, host, pod=pod)
-        if not enough(uids):
-            continue
-        # Sparing small pods first leaves few large ones.
-        sizes = {u: sum(c.memory_mib for c in host.bookings[u].cards.values()) for u in uids}
-        order = sorted(uids, key=lambda uid: (uid in leaving, sizes[uid]))
-        uids = _needed(order, enough)
-        who = sorted(host.bookings[uid].pod + " (terminating)" * (uid in leaving) for uid in uids)
-        options.append((sum(uid not in leaving for uid in uids), host.name, who))
+        if found := _departures_for(cluster, host, pod, leaving):
+            who = sorted(b.pod + " (terminating)" * (uid in leaving) for uid, b in found.items())
+            options.append((sum(uid not in leaving for uid in found), host.name, who))
     if not options:
         return ""
     _, node, who = min(options)
     return f"It fits on {node} once {some_of(who)} {'has' if len(who) == 1 else 'have'} left."
 
 
+def _departures_for(
+    cluster: Cluster, host: Host, pod: Pod, leaving: Collection[str]
+) -> dict[str, Booking]:
+    def enough(uids: list[str]) -> bool:
+        return fits_on(cluster, host.name, without(host, uids), pod)
+
+    afar = _repelling_from_afar(cluster, host, pod)
+    own = {uid: booking for uid, booking in host.bookings.items() if not booking.resident}
+    # Sparing small pods first leaves few large ones.
+    sizes = {uid: sum(c.memory_mib for c in booking.cards.values()) for uid, booking in own.items()}
+    order = sorted(own, key=lambda uid: (uid in leaving, sizes[uid]))
+    with supposing(cluster, {name: without(cluster.hosts[name], afar[name]) for name in afar}):
+        if not enough(order):
+            return {}
+        needed = {uid: own[uid] for uid in _needed(order, enough)}
+    return needed | {uid: booking for each in afar.values() for uid, booking in each.items()}
+
+
+def _repelling_from_afar(cluster: Cluster, host: Host, pod: Pod) -> dict[str, dict[str, Booking]]:
+    """By node, the pods elsewhere whose anti-affinity keeps this one off `host`."""
+    found = defaultdict[str, dict[str, Booking]](dict)
+    for term in repelling(cluster, pod.needs):
+        domain = host.node.labels.get(term.topology_key)
+        for at in cluster.anti_affinity.at[term].keys() - {host.at} if domain is not None else ():
+            other = cluster.by_position[at]
+            for uid, booking in other.bookings.items():
+                near = other.node.labels.get(term.topology_key) == domain
+                if near and term in booking.anti_affinity and not booking.resident:
+                    found[other.name][uid] = booking
+    return found
+
+
 def reopening(cluster: Cluster, hosts: Iterable[Host], pod: Pod) -> str:
     """On which of these nodes the least must be fixed."""
     options = []
     for host in hosts:
-        enough = partial(fits_once_fixed, cluster, host, pod=pod)
+        enough = partial(_fits_once_fixed, cluster, host, pod)
         if not enough(every := list(fixes(host))):
             continue
         needed = _needed(sorted(every, key=lambda fix: fix.is_easy), enough)
@@ -57,6 +74,10 @@ def reopening(cluster: Cluster, hosts: Iterable[Host], pod: Pod) -> str:
         return ""
     _, node, steps = min(options)
     return f"Reopen node {node}: {', and '.join(steps)}."
+
+
+def _fits_once_fixed(cluster: Cluster, host: Host, pod: Pod, made: list[Fix]) -> bool:
+    return fits_on(cluster, host.name, fixed(host, made), pod)
 
 
 def _needed(steps: list[_Step], enough: Callable[[list[_Step]], bool]) -> list[_Step]:
@@ -71,53 +92,3 @@ def _needed(steps: list[_Step], enough: Callable[[list[_Step]], bool]) -> list[_
 def effort(made: Iterable[Fix]) -> tuple[int, int]:
     easy = [fix.is_easy for fix in made]
     return easy.count(False), len(easy)
-
-
-def changes(cluster: Cluster, pod: Pod) -> Iterator[str]:
-    """Changes to the pod, each of which is enough by itself."""
-    needs, rules = pod.needs, pod.needs.rules
-
-    def fits(**changed: Any) -> bool:
-        return fit(cluster, replace(pod, needs=replace(needs, **changed))) is not None
-
-    def fits_capped(field: str, cap: int) -> bool:
-        capped = (replace(r, **{field: min(getattr(r, field), cap)}) for r in needs.requests)
-        return fits(requests=tuple(capped))
-
-    def most(field: str) -> int:
-        asked = max((getattr(request, field) for request in needs.requests), default=0)
-        return _most(asked, partial(fits_capped, field))
-
-    def most_of(resource: str, unit: int) -> int:
-        asked = needs.resources.get(resource, 0) // unit
-        return _most(asked, lambda n: fits(resources=needs.resources | {resource: n * unit}))
-
-    if mib := most("memory_mib"):
-        yield f"Ask for at most {format_mib(mib)} of {names.MEMORY}."
-    if percent := most("compute"):
-        yield f"Ask for at most {percent} of {names.COMPUTE}."
-    if cards := most("cards"):
-        yield f"Ask for at most {counted(cards, 'card')}."
-    if milli := most_of("cpu", 1):
-        yield f"Request at most {milli / 1000:g} CPU in all."
-    if mib := most_of("memory", MIB):
-        yield f"Request at most {format_mib(mib)} of the node's memory in all."
-    if needs.allowed != ANY_CARD and fits(allowed=ANY_CARD):
-        yield "Allow other cards than the pod's annotations name."
-    if fits(rules=replace(rules, selector=(), required=None)):
-        yield "Widen the pod's node selector or node affinity."
-    taints = {t for host in cluster.hosts.values() for t in rules.untolerated(host.node.taints)}
-    for key in sorted({t.key for t in taints if not t.key.startswith(_KEEP_OFF)})[:20]:
-        tolerations = (*rules.tolerations, Toleration(key=key, operator="Exists"))
-        if fits(rules=replace(rules, tolerations=tolerations)):
-            yield f"Tolerate the taint {key}."
-    if needs.ports and fits(ports=()):
-        yield "Use other host ports."
-
-
-def _most(asked: int, fits: Callable[[int], bool]) -> int:
-    """The largest smaller amount that fits, or 0."""
-    smaller = range(asked - 1, max(asked // _LEAST_PART, 1) - 1, -1)
-    if not (smaller and fits(smaller[-1])):
-        return 0
-    return smaller[bisect_left(smaller, True, key=fits)]

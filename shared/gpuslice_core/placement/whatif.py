@@ -1,14 +1,18 @@
 """Clusters and pods as they might be, to try the real placement code on."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
 from gpuslice_core.model.entries import NodeEntry, Waiting
+from gpuslice_core.model.node import Node
 from gpuslice_core.model.pod import Pod
+from gpuslice_core.placement.cards import Effort
 from gpuslice_core.placement.cluster import Cluster, Host
-from gpuslice_core.placement.fixes import Fix, fixed, fixes
-from gpuslice_core.placement.place import Placement, place_at_leisure
+from gpuslice_core.placement.fixes import fixed, fixes
+from gpuslice_core.placement.obstacles import candidates
+from gpuslice_core.placement.place import Placement, place_at_leisure, place_on
 from gpuslice_core.placement.policies import Binpack
 
 
@@ -17,32 +21,43 @@ def fit(cluster: Cluster, pod: Pod) -> Placement | None:
     return place_at_leisure(cluster, Waiting(pod, 0), Binpack(cluster))
 
 
-def fits_with(cluster: Cluster, name: str, entry: NodeEntry, pod: Pod) -> bool:
-    """If this node were so. The cluster is as it was afterwards."""
-    host = cluster.hosts.get(name)
-    cluster.put(name, entry)
-    found = fit(cluster, pod)
-    cluster.put(name, NodeEntry("", host.node, host.bookings) if host else None)
-    return found is not None
+@contextmanager
+def supposing(cluster: Cluster, entries: Mapping[str, NodeEntry]) -> Iterator[None]:
+    """These nodes are so inside the block, and as they were afterwards."""
+    hosts = {name: cluster.hosts.get(name) for name in entries}
+    for name, entry in entries.items():
+        cluster.put(name, entry)
+    yield
+    for name, host in hosts.items():
+        cluster.put(name, NodeEntry("", host.node, host.bookings) if host else None)
 
 
-def fits_without(cluster: Cluster, host: Host, uids: Collection[str], pod: Pod) -> bool:
+def fits_on(cluster: Cluster, name: str, entry: NodeEntry, pod: Pod) -> bool:
+    """On this node, if it were so."""
+    with supposing(cluster, {name: entry}):
+        host, policy = cluster.hosts[name], Binpack(cluster)
+        return bool(
+            not pod.needs.problem
+            and candidates(cluster, pod.needs)[host.at]
+            and place_on(host, Waiting(pod, 0), policy, set(), Effort())
+        )
+
+
+def without(host: Host, uids: Collection[str]) -> NodeEntry:
     """Once these pods have left the node."""
-    staying = {uid: booking for uid, booking in host.bookings.items() if uid not in uids}
-    return fits_with(cluster, host.name, NodeEntry("", host.node, staying), pod)
+    return NodeEntry("", host.node, {u: b for u, b in host.bookings.items() if u not in uids})
 
 
-def fits_once_fixed(cluster: Cluster, host: Host, made: Collection[Fix], pod: Pod) -> bool:
-    return fits_with(cluster, host.name, fixed(host, made), pod)
+def twin(node: Node, name: str) -> Node:
+    """A new node like this one, which has a name and cards of its own."""
+    cards = tuple(replace(card, uuid=f"{name}/{card.index}") for card in node.cards)
+    labels = node.labels | {"kubernetes.io/hostname": name}
+    return replace(node, labels=labels, cards=cards, cordoned=())
 
 
 def fits_on_a_twin(cluster: Cluster, host: Host, pod: Pod) -> bool:
-    """On a new node like this one, which has a name and cards of its own."""
-    name, node = f"{host.name}/twin", host.node
-    cards = tuple(replace(card, uuid=f"{card.uuid}/twin") for card in node.cards)
-    labels = node.labels | {"kubernetes.io/hostname": name}
-    twin = replace(node, labels=labels, cards=cards, cordoned=())
-    return fits_with(cluster, name, NodeEntry("", twin, {}), pod)
+    name = f"{host.name}/twin"
+    return fits_on(cluster, name, NodeEntry("", twin(host.node, name), {}), pod)
 
 
 def emptied(cluster: Cluster) -> Cluster:

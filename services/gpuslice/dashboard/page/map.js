@@ -54,6 +54,7 @@ function fullTile(node, filters) {
       titled(element("span", "models", models), models),
     ),
     ...node.cards.map((card) => cardRow(card, filters)),
+    ...node.taints.map((taint) => element("p", "quiet", `Taint ${taint}`)),
     ...node.problems.map((problem) => element("p", "trouble", problem)),
   );
 }
@@ -97,5 +98,5 @@ function smallTile(node, filters) {
   const label = element("span", said.length ? "name trouble" : "name", node.name);
   const tile = filterButton("node", node.name, "node", label, element("span", "bars", ...bars));
   if (filters.namespace) styled(tile, { "--accent": colourOf(filters.namespace) });
-  return titled(tile, [node.name, counted(node.cards.length, "card"), ...said].join("\n"));
+  return titled(tile, [node.name, counted(node.cards.length, "card"), ...said, ...node.taints].join("\n"));
 }
