@@ -1,7 +1,7 @@
 /* A stand-in for libnvidia-ml.so.1, under the real nvidia-ml-py. Each call rereads the file in
  * FAKE_NVML, whose lines are:
  *
- *   card UUID TOTAL_MIB RESERVED_MIB MODE MODEL    MODE: ok, mig, unified, old, lost or remap
+ *   card UUID TOTAL_MIB RESERVED_MIB MODE MODEL    MODE: ok, mig, unified, old, lost, remap or spoiler
  *   xid INDEX CODE                                 delivered once
  *   process INDEX PID MIB                          a negative MIB is "not available"
  */
@@ -10,6 +10,7 @@
 #include <string.h>
 
 enum { OK, NOT_SUPPORTED = 3, TOO_SMALL = 7, NO_DRIVER = 9, TIMEOUT = 10, NO_FUNCTION = 13, LOST = 15 };
+enum { UNKNOWN = 999 };
 typedef unsigned long long u64;
 typedef struct { char uuid[96], mode[16], model[96]; u64 total, reserved; } Card;
 typedef struct { unsigned pid; u64 used; unsigned instances[2]; } Process;
@@ -69,7 +70,10 @@ int nvmlDeviceGetRemappedRows(long handle, unsigned *a, unsigned *b, unsigned *p
 
 int nvmlEventSetCreate(long *set) { *set = 1; return OK; }
 static u64 registered;
+int nvmlEventSetFree(long set) { registered = 0; return OK; }
 int nvmlDeviceRegisterEvents(long handle, u64 kinds, long set) {
+  CARD;
+  if (IS("spoiler")) { registered = 0; return UNKNOWN; }
   registered |= (kinds >> 3 & 1) << handle;
   return OK;
 }

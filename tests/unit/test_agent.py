@@ -1,3 +1,5 @@
+import os
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +14,9 @@ from gpuslice_core.model.assignment import Share
 from gpuslice_core.model.inventory import MAX_CARDS, Card
 from tests.support.builders import holder, pod
 from tests.support.desk import pod_object
+from tests.support.gpus import Gpus
+from tests.support.needs import require
+from tests.support.world import execute
 
 CARDS = (Card("n-0", 0, "T4", 16000, True), Card("n-1", 3, "A10", 24000, True))
 FOUND = Found(CARDS, {"n-0": 16384, "n-1": 24576})
@@ -102,3 +107,14 @@ def test_a_process_is_traced_to_its_pod_under_either_cgroup_driver(tmp_path, cgr
     (tmp_path / "7/cgroup").write_text(cgroup)
     assert usage.ids_of_process(7, tmp_path) == [UID, "e" * 64]
     assert usage.ids_of_process(8, tmp_path) == []
+
+
+async def test_a_card_that_spoils_nvmls_event_set_does_not_silence_the_others(tmp_path):
+    require("cc")
+    (gpus := Gpus(tmp_path)).set_cards(16, {"mode": "spoiler"})
+    gpus.report("xid", 0, 48)
+    script = (
+        "from gpuslice.agent.nvml import Nvml; n = Nvml(); n.read(); n.read(); print(*n.xids())"
+    )
+    _, out, _ = await execute(sys.executable, "-c", script, env=os.environ | gpus.env)
+    assert out.splitlines()[-1] == "('GPU-0', 48)"

@@ -45,6 +45,7 @@ class Nvml:
         self._events: Any = None
         self._handles: dict[str, Any] = {}
         self._watched: dict[str, bool] = {}
+        self._spoilers: set[str] = set()  # Another try would cost the others their events again.
 
     def read(self) -> list[Reading]:
         try:
@@ -96,7 +97,7 @@ class Nvml:
 
     def _watch(self, uuid: str, handle: Any) -> None:
         """A card that cannot report XIDs is still usable. Each scan tries again."""
-        if self._watched.get(uuid):
+        if self._watched.get(uuid) or uuid in self._spoilers:
             return
         try:
             self._events = self._events or pynvml.nvmlEventSetCreate()
@@ -106,8 +107,21 @@ class Nvml:
             if uuid not in self._watched:
                 log.warning("XID errors will go unseen", card=uuid, cause=str(error))
             self._watched[uuid] = False
+            if error.value == pynvml.NVML_ERROR_UNKNOWN and self._events:
+                self._spoilers.add(uuid)
+                self._replace_events()
         else:
             self._watched[uuid] = True
+
+    def _replace_events(self) -> None:
+        """After an unknown error NVML leaves the whole set undefined, and wants it freed."""
+        events, self._events = self._events, None
+        with suppress(NVMLError):
+            pynvml.nvmlEventSetFree(events)
+        watched = [uuid for uuid, is_watched in self._watched.items() if is_watched]
+        self._watched |= dict.fromkeys(watched, False)
+        for uuid in watched:
+            self._watch(uuid, self._handles[uuid])
 
 
 def _memory(handle: Any) -> tuple[int, int]:
