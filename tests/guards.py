@@ -54,8 +54,8 @@ GUARDS = [
     Guard(
         "read_before_the_ledger",
         "services/gpuslice/binder/bind.py",
-        "await self._try_again(reservation.pod.ref, error)",
-        "await self._attempt(reservation, await pods.read(self._api, reservation.pod.ref))",
+        "self.ahead.take(uid) if tries == 1 else None",
+        "self.ahead.take(uid) if tries == 1 else reservation",
     ),
     Guard(
         "between_a_fence_and_its",

@@ -54,6 +54,22 @@ async def test_without_redis_or_a_kubeconfig_services_stay_up_say_why_and_recove
         assert "hunter2" not in bare.process(name).log.read_text()
 
 
+async def test_a_watcher_that_loses_its_lease_stops_counting_broken_objects(world):
+    async def counted():
+        text = (await readiness(world.process("watcher"), "/metrics"))[1]
+        return 'gpuslice_unreadable_objects{kind="node"} 1' in text
+
+    async def forgotten():
+        await world.redis.hset("gpuslice:lease", mapping={"token": "other", "renewed": 2**50})
+        return not await counted()
+
+    await world.add(node("n1", annotations={"gpuslice.io/inventory": "{"}))
+    await eventually(counted)
+    await eventually(forgotten)
+    await world.redis.delete("gpuslice:lease")
+    await eventually(counted)
+
+
 async def test_a_standby_watcher_is_ready_and_takes_over(world):
     await world.start("watcher", name="standby")
     assert await world.metric("standby", "gpuslice_watcher_leading") == 0

@@ -2,7 +2,7 @@ import asyncio
 
 from gpuslice.local.process import free_port
 from gpuslice_core.errors import Outage
-from gpuslice_core.runtime.service import serve
+from gpuslice_core.runtime.service import keep_running, serve
 from tests.support.world import eventually
 
 
@@ -23,4 +23,18 @@ async def test_a_task_is_restarted_after_an_outage_inside_its_task_group():
     service.cancel()
     await asyncio.wait([service])
     assert runs[:3] == ["Starting.", "down", "down"]
+    assert service.cancelled()
+
+
+async def test_a_task_that_ends_as_cancelled_without_being_stopped_is_restarted():
+    runs = []
+
+    async def task(pulse):
+        runs.append(pulse)
+        raise asyncio.CancelledError
+
+    service = asyncio.create_task(keep_running({"task": task}))
+    await eventually(lambda: len(runs) >= 2, timeout=5)
+    service.cancel()
+    await asyncio.wait([service])
     assert service.cancelled()

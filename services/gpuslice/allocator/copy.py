@@ -24,7 +24,7 @@ class Copy:
         self.stale_nodes: set[str] = set()
         self.stale_pods: set[str] = set()
         self._store, self._planner = store, planner
-        self._newest = snapshots.Newest()
+        self._newest = snapshots.NewestPod()
         self.events = Tail(store, streams.EVENTS, self._newest)
         self._sweep_due = Every(_SWEEP_SECONDS)
         self._checked_at = 0.0

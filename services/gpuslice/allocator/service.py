@@ -70,6 +70,7 @@ class Allocator:
         self._store = store
         self.planner = Planner(policy)
         self.copy = Copy(store, self.planner)
+        self._preparing: asyncio.TimerHandle | None = None
 
     async def run(self, pulse: Pulse) -> None:
         while True:
@@ -82,9 +83,12 @@ class Allocator:
         plan = self.planner.decide(time.time())
         if plan.placements or plan.reasons or plan.earmarks:
             took = time.perf_counter() - started
+            if self._preparing:
+                self._preparing.cancel()
             await self._commit(plan)
             DECIDING.observe(took)
-            asyncio.get_running_loop().call_later(_PREPARE_AFTER, self.planner.prepare)
+            loop = asyncio.get_running_loop()
+            self._preparing = loop.call_later(_PREPARE_AFTER, self.planner.prepare)
         WAITING.set(len(self.planner.line))
         NODES.set(len(self.planner.cluster.hosts))
 

@@ -12,7 +12,7 @@ from gpuslice_core.errors import Outage
 from gpuslice_core.kube import pods
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import Conflict, NotFound, Refused, Unavailable
-from gpuslice_core.kube.retry import pause_after, retrying
+from gpuslice_core.kube.retry import ATTEMPTS, pause_after
 from gpuslice_core.ledger import reservations
 from gpuslice_core.ledger.reservations import Reservation
 from gpuslice_core.model import names
@@ -36,7 +36,7 @@ class Binder:
     def __init__(self, store: Store, api: Api, on_bound: Callable[[Reservation], None]) -> None:
         self._store, self._api, self._on_bound = store, api, on_bound
         self._reader = reservations.Reader(store)
-        self.newest = reservations.Newest()
+        self.ahead = reservations.NewestReservation()
         start_at_zero(BINDINGS, ("bound", "conflict", "gone", "refused"))
 
     async def bind(self, uid: str) -> None:
@@ -46,25 +46,25 @@ class Binder:
         last seen live: whoever frees the reservation changes that version first. So each attempt
         reads the pod (if it must) before the ledger, and never the other way round.
         """
-        if not (reservation := self.newest.take(uid) or await self._reader.get(uid)):
-            return
-        try:
-            await self._attempt(reservation, None)
-        except (Conflict, Unavailable) as error:
-            await self._try_again(reservation.pod.ref, error)
-
-    async def _try_again(self, pod: PodRef, first: Conflict | Unavailable) -> None:
-        await asyncio.sleep(pause_after(first))
-        try:
-            async for attempt in retrying(Conflict, attempts=3):
-                with attempt:
-                    live = await pods.read(self._api, pod)
-                    if live is None or not is_bindable(live):
-                        return  # The watcher sees the same, and settles the booking.
-                    if reservation := await self._reader.get(pod.uid):
-                        await self._attempt(reservation, live)
-        except Conflict as conflict:
-            raise Outage(f"The pod keeps changing: {conflict}") from None
+        conflicted: PodRef | None = None
+        for tries in range(1, ATTEMPTS + 1):  # Setting up `retrying` would delay every pod.
+            try:
+                live = await pods.read(self._api, conflicted) if conflicted else None
+                if conflicted and not (live and is_bindable(live)):
+                    return  # The watcher sees the same, and settles the booking.
+                early = self.ahead.take(uid) if tries == 1 else None
+                if reservation := early or await self._reader.get(uid):
+                    await self._attempt(reservation, live)
+                return
+            except Conflict as conflict:
+                BINDINGS.labels("conflict").inc()
+                if tries == ATTEMPTS or not reservation:
+                    raise Outage(f"The pod keeps changing: {conflict}") from None
+                conflicted = reservation.pod.ref
+            except Unavailable as error:
+                if tries == ATTEMPTS:
+                    raise
+                await asyncio.sleep(pause_after(error, tries))
 
     async def _attempt(self, reservation: Reservation, live: PodObject | None) -> None:
         if reservation.revoking:
@@ -87,9 +87,6 @@ class Binder:
         started = time.perf_counter()
         try:
             await pods.bind(self._api, pod.ref, version, reservation.node, annotations)
-        except Conflict:
-            BINDINGS.labels("conflict").inc()
-            raise
         except NotFound:
             BINDINGS.labels("gone").inc()
         except Refused as refusal:

@@ -39,7 +39,8 @@ class Client(Redis):
                 try:
                     replies[i] = await connection.read_response()
                 except exceptions.ResponseError as error:
-                    refusal = refusal if i else error
+                    if i == 0:
+                        refusal = error
         self._idle.append(connection)
         if refusal:
             raise refusal

@@ -50,13 +50,13 @@ class Store:
                 "--redis-url must look like redis://HOST:PORT/DB, rediss://HOST:PORT/DB (TLS) or "
                 "unix:///PATH. Pass a password with special characters as GPUSLICE_REDIS_PASSWORD."
             ) from None
+        options["protocol"] = 2  # The shape of stream replies depends on it.
         self.address = options.get("path") or f"{options.get('host')}:{options.get('port', 6379)}"
         common: dict[str, Any] = {
             "socket_timeout": _TIMEOUT,
             "socket_connect_timeout": _TIMEOUT,
             # A retry would repeat a write whose reply was lost. Callers know what to do instead.
             "retry": Retry(NoBackoff(), 0),
-            "protocol": 2,  # The shape of stream replies depends on it.
             "max_connections": 2**16,  # A full pool raises. The callers bound their concurrency.
         }
         if settings.password:

@@ -6,8 +6,10 @@ import tenacity
 
 from gpuslice_core.kube.errors import Unavailable
 
+ATTEMPTS = 4
 
-def retrying(*also: type[Exception], attempts: int = 4) -> tenacity.AsyncRetrying:
+
+def retrying(*also: type[Exception], attempts: int = ATTEMPTS) -> tenacity.AsyncRetrying:
     """A few quick tries, for as long as the server asks us to wait. Longer outages are raised."""
     return tenacity.AsyncRetrying(
         # Listing what is retryable, not what is not, keeps cancellation from being retried.
@@ -18,7 +20,7 @@ def retrying(*also: type[Exception], attempts: int = 4) -> tenacity.AsyncRetryin
     )
 
 
-def pause_after(error: BaseException | None, failures: int = 1) -> float:
+def pause_after(error: BaseException | None, failures: int) -> float:
     if isinstance(error, Unavailable):
         return error.retry_after + random.uniform(0, min(0.05 * 2**failures, 1))
     return 0

@@ -59,7 +59,7 @@ class Reader:
         return await scripts.run(self._store, "reservations", uids=uids)
 
 
-class Newest:
+class NewestReservation:
     """A `Lookahead` for the stream of binds."""
 
     def __init__(self) -> None:

@@ -62,7 +62,7 @@ async def read(store: Store, nodes: Collection[str], pods: Collection[str]) -> S
     )
 
 
-class Newest:
+class NewestPod:
     """A `Lookahead` for the stream of events."""
 
     def __init__(self) -> None:

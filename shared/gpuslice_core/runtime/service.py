@@ -122,8 +122,11 @@ async def _restarting(task: Task, pulse: Pulse) -> None:
         except* Outage as outages:
             pause = min(pause * 2, _LONGEST_PAUSE) if pulse.problem else _FIRST_PAUSE
             pulse.unready(str(first(outages)))
+        except* asyncio.CancelledError:
+            # Before Python 3.11.3, a timeout in a task that is so marked comes out as this.
+            pass
         if (current := asyncio.current_task()) and current.cancelling():
-            raise asyncio.CancelledError  # An outage at the same moment had swallowed the stop.
+            raise asyncio.CancelledError  # Also if an outage at the same moment had swallowed it.
         await asyncio.sleep(pause * random.uniform(0.7, 1))
 
 

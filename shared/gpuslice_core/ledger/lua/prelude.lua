@@ -73,7 +73,7 @@ local function announce(stream, kind, key, body)
     'kind', kind, 'key', key, 'body', cmsgpack.pack(body))
 end
 
--- The key of the stream's newest entry, or ''.
+-- The key of the stream's newest entry, or ''. It is the second field that `announce` writes.
 local function newest_key(stream)
   local entry = redis.call('XREVRANGE', stream, '+', '-', 'COUNT', 1)[1]
   return entry and entry[2][4] or ''

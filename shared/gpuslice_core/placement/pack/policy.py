@@ -113,26 +113,26 @@ def _losses(prices: Prices, rows: Rows, shape: _Shape) -> Costs:
     worth, each = prices.flat[rows.point], np.arange(len(rows.build))
     # Each state's node before the pod, and after it.
     nodes = np.array([(rows.cpu, rows.ram, np.add.reduce(worth), rows.empties)] * 2)
-    after = nodes[1]
-    after[0] -= cpu
-    after[1] -= ram
+    cpu_after, ram_after, room_after, empties_after = nodes[1]
+    cpu_after -= cpu
+    ram_after -= ram
     for number, (cards, memory_mib, percent) in enumerate(asks, 1):
         less_memory = memory - (memory_mib or np.floor(rows.size * percent / 100))
         less_compute = compute - percent
         share = np.minimum(less_memory * 100 / rows.size, less_compute)
         less = np.minimum(np.maximum(share + 0.5, 0.0), 99.0).astype(np.intp)
         loss = worth - prices.flat[rows.curve + less]
-        loss[share < 0] = _UNPRICED
+        loss[share < 0] = _UNPRICED  # If such a card is among the best, the price falls as far.
         order = loss + _TIGHTEST_FIRST * left
         for card in order.argsort(axis=0)[:cards] if cards > 1 else [order.argmin(axis=0)]:
             best = card, each
-            after[2] -= loss[best]
-            after[3] -= left[best] == 100
+            room_after -= loss[best]
+            empties_after -= left[best] == 100
             if number < len(asks):
                 memory[best], compute[best] = less_memory[best], less_compute[best]
                 worth[best], left[best] = worth[best] - loss[best], less[best]
         if cards > len(worth):
-            after[2] -= _UNPRICED
-    before, then = prices.of(rows.build, *nodes.swapaxes(0, 1))
-    falls: Costs = np.minimum(before - then + _FULLER_FIRST / 100 * rows.total_left, _UNPRICED)
+            room_after -= _UNPRICED
+    before, after = prices.of(rows.build, *nodes.swapaxes(0, 1))
+    falls: Costs = np.minimum(before - after + _FULLER_FIRST / 100 * rows.total_left, _UNPRICED)
     return falls

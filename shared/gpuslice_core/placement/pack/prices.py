@@ -37,7 +37,7 @@ class Prices:
     ) -> None:
         rows = states.rows(np.arange(len(states)))
         nodes = np.bincount(states.of_node[~cluster.vacant], minlength=len(states))
-        cards = nodes * (rows.size > 1)
+        cards = nodes * (rows.size > 1)  # A slot without a card has the size 1.
         self._mean_mib = float((cards * rows.size).sum() / max(cards.sum(), 1)) or 1.0
         kinds = self._kinds(cluster, states, demand)
         volumes = np.array([k.pods * k.cards * k.slice.share_of(self._mean_mib) for k in kinds])

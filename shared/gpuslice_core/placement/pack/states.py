@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -122,7 +123,8 @@ class States:
         cards = [*map(_numbers, spaces), *[_NO_CARD] * (self.width - len(spaces))]
         _, memory, compute, left, *_ = columns = [*zip(*cards, strict=True)]
         most = max(0, *memory), max(0, *compute)
-        self._table[:, new] = sum(columns, (cpu, ram, *most, left.count(100), sum(left), build))
+        of_node = cpu, ram, *most, left.count(100), sum(left), build
+        self._table[:, new] = [*of_node, *chain.from_iterable(columns)]
         return new
 
     def _build(self, host: Host) -> int:
