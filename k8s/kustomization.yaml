@@ -4,3 +4,4 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [base]
+# components: [components/hami, components/evict]

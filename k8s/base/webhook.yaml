@@ -14,7 +14,8 @@ spec:
       serviceAccountName: webhook
       containers:
         - name: gpuslice
-          args: [webhook, "--webhook-listen=*:9443", --linger=5]
+          # GPUSLICE_NAMESPACE in the settings is meant for gc.
+          args: [webhook, "--webhook-listen=*:9443", --linger=5, --namespace=gpuslice]
           ports:
             - {name: https, containerPort: 9443}
           volumeMounts:

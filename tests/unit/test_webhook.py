@@ -32,6 +32,7 @@ def admitted(rules=ALL, **spec):
         ({"memory": "4Gi", "gpu": None}, (1, 4096, 0), ""),
         ({"limits": {"aliyun.com/gpu-mem": 3}}, (1, 3072, 0), ""),
         ({"limits": {"aliyun.com/gpu-mem": "3k"}}, (1, 3000 * 1024, 0), "is read as GiB"),
+        ({"limits": {"aliyun.com/gpu-mem": 3, "aliyun.com/gpu-count": 1}}, (1, 3072, 0), "Remove"),
         ({"limits": {CORE: 10, BLOCKS: 30}}, (1, 7680, 10), "does not enforce"),
         ({"limits": {CORE: 200, BLOCKS: 30}}, (2, 0, 0), ""),
         ({"limits": {BLOCKS: 30}}, None, "gets no card"),

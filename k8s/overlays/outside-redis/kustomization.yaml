@@ -1,4 +1,4 @@
-# A Redis of your own, over TLS. Put its address below, and create the Secret:
+# A Redis of your own, over TLS. Put its address below, apply this, and then create the Secret:
 #
 #   kubectl -n gpuslice create secret generic redis --from-file=password --from-file=ca.crt
 apiVersion: kustomize.config.k8s.io/v1beta1

@@ -1,11 +1,13 @@
 """`gpuslice dashboard`."""
 
+import sys
 from typing import Any
 
 import click
 
 from gpuslice.cli import kubectl, services
 from gpuslice.cli.options import HostPort, option
+from gpuslice.cli.running import warn
 
 
 @click.command()
@@ -32,4 +34,8 @@ def dashboard(**flags: Any) -> None:
 
     board, apart = Dashboard(flags["allow_host"]), flags["page_listen"]
     flags["kubeconfig"] = kubectl.kubeconfig(flags)
+    if sys.stderr.isatty():  # Otherwise every line there is a log record.
+        host, port = apart or flags["listen"]
+        host = "localhost" if host == "*" else f"[{host}]" if ":" in host else host
+        warn(f"Open http://{host}:{port}. Ctrl-C stops it.")
     services.serve(flags, lambda to: board.tasks(to.api, apart), () if apart else board.routes())

@@ -7,14 +7,16 @@ from gpuslice_core.errors import Outage
 from gpuslice_core.kube import listing, pods, webhooks
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import Denied, Refused
+from gpuslice_core.model import names
 from gpuslice_core.model.objects import Object
 
 _POLICIES = {"gpuslice-assignment", "gpuslice-binding", "gpuslice-lanes"}
 
 
-async def check(api: Api, has_policies: bool) -> AsyncIterator[Finding]:
-    yield await _dry_run(api)
-    if has_policies:
+async def check(api: Api, has_policies: bool, outside: bool) -> AsyncIterator[Finding]:
+    """Services that run `outside` the cluster must never be told to install a second ledger."""
+    yield await _dry_run(api, outside)
+    if has_policies and not outside:
         kind = listing.Kind(f"{webhooks.GROUP}/validatingadmissionpolicybindings", Object)
         bound = {binding.metadata.name async for binding in listing.each(api, kind)}
         if lacking := sorted(_POLICIES - bound):
@@ -22,7 +24,7 @@ async def check(api: Api, has_policies: bool) -> AsyncIterator[Finding]:
             yield Finding("webhook", "warning", message, "Run: kubectl apply -k k8s")
 
 
-async def _dry_run(api: Api) -> Finding:
+async def _dry_run(api: Api, outside: bool) -> Finding:
     try:
         routed = await pods.is_routed(api)
     except Denied:
@@ -40,5 +42,7 @@ async def _dry_run(api: Api) -> Finding:
         "webhook",
         "warning",
         "A dry-run pod in the namespace default did not reach the webhook.",
-        "Apply k8s/. Before 1.30, label namespaces gpuslice.io/webhook=enabled.",
+        f"Have pods state schedulerName and {names.GPU} themselves."
+        if outside
+        else "Apply k8s/. Before 1.30, label namespaces gpuslice.io/webhook=enabled.",
     )

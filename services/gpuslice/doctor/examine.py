@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 
-from gpuslice.doctor import admission, cluster, nodes, services, store
+from gpuslice.doctor import admission, cluster, nodes, quotas, services, store
 from gpuslice.doctor.finding import Finding
 from gpuslice_core.bus.store import Store
 from gpuslice_core.errors import Outage
@@ -40,8 +40,9 @@ async def examine(
             await run("installation", cluster.installation(api, namespace))
             await run("services", asked.in_cluster())
         await run("nodes", nodes.check(api))
+        await run("quotas", quotas.check(api))
         if asked.any_found or probes:
-            await run("webhook", admission.check(api, has_policies=version.level == "ok"))
+            await run("webhook", admission.check(api, version.level == "ok", outside=bool(probes)))
     await run("services", asked.at(probes))
     findings += store.judge(await facts.gather(redis) if redis else asked.redis, asked.any_found)
     return findings

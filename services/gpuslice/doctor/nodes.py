@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 
 from gpuslice.doctor.finding import Finding, Level, some
+from gpuslice_core.dialects import TRANSLATED_BY_DEFAULT
 from gpuslice_core.kube import listing
 from gpuslice_core.kube.api import Api
 from gpuslice_core.model import names
@@ -69,4 +70,7 @@ def _complaints(node: Node, agent: Condition | None) -> Iterator[_Complaint]:
         what = f"the same cards are also offered as {', '.join(rivals)}"
         yield "plugins", "error", what, _TURN_OFF
     elif rivals:
-        yield "plugins", "warning", f"another plugin offers {', '.join(rivals)}", _TURN_OFF
+        what = f"another plugin offers {', '.join(rivals)}"
+        if not TRANSLATED_BY_DEFAULT.isdisjoint(rivals):
+            what += ". With gpuslice installed, its new pods wait until a node has moved over"
+        yield "plugins", "warning", what, _TURN_OFF

@@ -8,3 +8,4 @@ DIALECTS: dict[str, Dialect] = {
     module.DIALECT.name: module.DIALECT for module in (aliyun, tencent, kai, hami, nvidia)
 }
 ON_BY_DEFAULT = ("aliyun", "tencent")
+TRANSLATED_BY_DEFAULT = {key for name in ON_BY_DEFAULT for key in DIALECTS[name].resources}

@@ -3,7 +3,7 @@
 from gpuslice_core.dialects.dialect import Ask, Dialect, Translation, spoken
 from gpuslice_core.model.objects import PodObject
 
-_MEMORY = "aliyun.com/gpu-mem"
+_MEMORY, _COUNT = "aliyun.com/gpu-mem", "aliyun.com/gpu-count"
 _LARGEST_GIB, _SMALLEST_MIB = 400, 100  # Beyond these, the other unit is likelier.
 
 
@@ -20,6 +20,8 @@ def translate(pod: PodObject, unit_mib: int) -> Translation:
             )
     if len(result.asks) > 1:
         result.warnings.append("Unlike gpushare, gpuslice may give each container another card.")
+    if any(spoken(pod, (_COUNT,), check=False)):
+        result.warnings.append(f"Remove {_COUNT}: only nodes with gpushare's plugin offer it.")
     return result
 
 

@@ -84,6 +84,12 @@ function cardRow(card, filters) {
   return titled(row, `${card.model}, ${card.uuid}\n${left}, ${card.bookedCompute}% compute booked`);
 }
 
+// Nodes' names mostly differ at the end of their first part.
+function shortened(name) {
+  const part = name.length > 13 && /^[a-z]/.test(name) ? name.split(".")[0] : name;
+  return part.length > 13 ? `${part.slice(0, 4)}…${part.slice(-7)}` : part;
+}
+
 function smallTile(node, filters) {
   const own = (card) => card.pods.filter((pod) => pod.namespace === filters.namespace);
   const booked = (card) =>
@@ -95,7 +101,7 @@ function smallTile(node, filters) {
     }),
   );
   const said = [...troubles(node), ...node.problems];
-  const label = element("span", said.length ? "name trouble" : "name", node.name);
+  const label = element("span", said.length ? "name trouble" : "name", shortened(node.name));
   const tile = filterButton("node", node.name, "node", label, element("span", "bars", ...bars));
   if (filters.namespace) styled(tile, { "--accent": colourOf(filters.namespace) });
   return titled(tile, [node.name, counted(node.cards.length, "card"), ...said, ...node.taints].join("\n"));
