@@ -68,6 +68,24 @@ async def test_the_read_that_brings_news_of_a_pod_brings_the_pod(stage, bare, mo
     assert uid not in asked
 
 
+@pytest.mark.parametrize("meanwhile", [[], [node("n2", [16])]], ids=["quiet", "news"])
+async def test_an_allocator_skips_the_echo_of_its_own_commit_and_nothing_else(
+    stage, bare, monkeypatch, meanwhile
+):
+    async def commit_late(*plan):
+        await bare.add_at_once(meanwhile)
+        await stage.mirror()
+        return await commit(*plan)
+
+    await bare.add(pod("a", gpu=1))
+    await stage.mirror()
+    commit, allocator = snapshots.commit, Allocator(stage.store, "pack")
+    monkeypatch.setattr(snapshots, "commit", commit_late)
+    await allocator.cycle()
+    unread = [event.key for event in await allocator.copy.events.read(0)]
+    assert unread[:1] == ["n2"] * len(meanwhile)
+
+
 async def test_a_reservation_that_was_read_ahead_and_then_freed_is_not_bound(stage, bare):
     a = await stage.reserve(pod("a", gpu=1))
     binder = Binder(stage.store, stage.api, lambda _: None)

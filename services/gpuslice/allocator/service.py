@@ -97,6 +97,7 @@ class Allocator:
         nodes = {placement.node for placement in plan.placements} | plan.earmarks.keys()
         receipt = await snapshots.commit(self._store, plan, {n: copy.versions[n] for n in nodes})
         copy.versions |= receipt.versions
+        copy.events.skip(*receipt.echo)
         copy.stale_nodes |= nodes - receipt.versions.keys()
         for placement in plan.placements:
             if placement.uid in receipt.reserved:

@@ -17,6 +17,11 @@ class Tail:
             newest = await redis.xrevrange(self._stream, count=1)
         self.read_to = newest[0][0].decode() if newest else "0-0"
 
+    def skip(self, after: str, to: str) -> None:
+        """Pass over these entries, unless others are still to be read before them."""
+        if self.read_to == after:
+            self.read_to = to
+
     async def read(self, wait: float) -> list[Message]:
         options = "COUNT", _BATCH, *(("BLOCK", int(wait * 1000)) if wait >= 0.001 else ())
         read = "XREAD", *options, "STREAMS", self._stream, self.read_to

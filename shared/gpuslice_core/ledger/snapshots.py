@@ -49,6 +49,7 @@ class Overview(NamedTuple):
 class Receipt(NamedTuple):
     reserved: set[str]
     versions: dict[str, str]  # Of the nodes that are now exactly as planned.
+    echo: tuple[str, str]  # The events after the first id, up to the second, tell nothing new.
 
 
 async def read(store: Store, nodes: Collection[str], pods: Collection[str]) -> Snapshot:
@@ -110,7 +111,7 @@ async def commit(
 
     A kube-lane pod only gets a hold, and kube-scheduler is woken unless it is the one who asks.
     """
-    new_versions, reserved = await scripts.run(
+    new_versions, reserved, before, after = await scripts.run(
         store,
         "reserve",
         versions=versions,
@@ -120,7 +121,8 @@ async def commit(
         wake=wake,
         hold_ms=holds.WAKE_SECONDS * 1000,
     )
-    return Receipt({uid.decode() for uid in reserved}, _versions(new_versions))
+    echo = before.decode(), after.decode()
+    return Receipt({uid.decode() for uid in reserved}, _versions(new_versions), echo)
 
 
 def _versions(flat: list[bytes]) -> dict[str, str]:

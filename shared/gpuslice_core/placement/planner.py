@@ -2,10 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from gpuslice_core.model.booking import booking_for
 from gpuslice_core.model.entries import Earmark, NodeEntry, Rank, Waiting
-from gpuslice_core.model.pod import Needs
+from gpuslice_core.model.pod import Needs, Pod
 from gpuslice_core.model.selectors import Labels
 from gpuslice_core.placement.cards import Effort
 from gpuslice_core.placement.cluster import Cluster, Host
@@ -42,7 +44,8 @@ class Planner:
         self._to_reword: deque[Group] = deque()
         self._reword_at = self._review_at = 0.0
         self._unfinished: list[Group] = []
-        self._last_placed: Needs | None = None
+        self._last_placed: Waiting | None = None
+        self._prepared: tuple[Pod, Placement] | None = None  # Void once the cluster changes.
 
     def set_pod(self, uid: str, waiting: Waiting | None, now: float) -> None:
         if waiting:
@@ -55,14 +58,15 @@ class Planner:
             self._guard.forget_pod(uid)
 
     def set_namespaces(self, namespaces: dict[str, Labels]) -> None:
-        self._rules_changed |= namespaces != self.cluster.namespaces
+        if namespaces != self.cluster.namespaces:
+            self._rules_changed, self._prepared = True, None
         self.cluster.namespaces = namespaces
 
     def set_node(self, name: str, entry: NodeEntry | None) -> None:
         old = self.cluster.hosts.get(name)
         self.cluster.put(name, entry)
         new = self.cluster.hosts.get(name)
-        self._reasons_outdated = True
+        self._reasons_outdated, self._prepared = True, None
         before, after = old.bookings if old else {}, new.bookings if new else {}
         if not old:  # So a new allocator knows what the last one had learnt.
             for booking in after.values():
@@ -84,6 +88,7 @@ class Planner:
         bookings = {uid: booking for uid, booking in host.bookings.items() if uid != placement.uid}
         self.cluster.put(host.name, NodeEntry("", host.node, bookings, host.earmark))
         self._roomier.add(host.name)
+        self._prepared = None
 
     def policy_for(self, needs: Needs) -> Policy:
         return self._policies.of(needs)
@@ -125,10 +130,22 @@ class Planner:
         return plan
 
     def prepare(self) -> None:
-        """Use an idle moment to get ready for another pod like the last. Replicas come in runs."""
-        if needs := self._last_placed:
-            self._last_placed = None
-            self.policy_for(needs).prepare(needs)
+        """Use an idle moment to decide for another pod like the last. Replicas come in runs."""
+        last, self._last_placed = self._last_placed, None
+        if last and not self.cluster.earmarked:  # Then a pod's rank makes no difference.
+            policy = self.policy_for(last.pod.needs)
+            with suppress(Unfinished):
+                found = place(self.cluster, last, policy, set(), Effort())
+                self._prepared = found and (last.pod, found)
+
+    def _take_prepared(self, waiting: Waiting) -> Placement | None:
+        prepared, self._prepared = self._prepared, None
+        if not prepared:
+            return None
+        pod, (model, found) = waiting.pod, prepared
+        if (pod.needs, pod.owner) != (model.needs, model.owner):
+            return None
+        return Placement(waiting.uid, found.node, booking_for(pod, found.booking.assignment))
 
     def _spent_earmarks(self, now: float) -> Iterator[str]:
         if now < self._review_at:
@@ -145,12 +162,14 @@ class Planner:
         waiting = group.first
         if _problem(waiting):
             return None
-        policy = self.policy_for(waiting.pod.needs)
-        if placement := place(self.cluster, waiting, policy, group.misfits, effort):
+        placement = self._take_prepared(waiting) or place(
+            self.cluster, waiting, self.policy_for(waiting.pod.needs), group.misfits, effort
+        )
+        if placement:
             self.cluster.book(self.cluster.hosts[placement.node], waiting.uid, placement.booking)
             self.line.remove(waiting.uid)
             self._guard.forget_pod(waiting.uid)
-            self._reasons_outdated, self._last_placed = True, waiting.pod.needs
+            self._reasons_outdated, self._last_placed = True, waiting
         return placement
 
     def _wake_blocked(self) -> None:

@@ -28,9 +28,6 @@ class Policy(Protocol):
     def knows(self, needs: Needs) -> bool:
         """Whether its costs for such a pod are cheap by now, and high wherever room is short."""
 
-    def prepare(self, needs: Needs) -> None:
-        """There is time to spare, and the next pod may be like this."""
-
     def node_costs(self, needs: Needs) -> Costs:
         """A cost for each position."""
 
@@ -51,9 +48,6 @@ class _Rule:
 
     def knows(self, needs: Needs) -> bool:
         return False
-
-    def prepare(self, needs: Needs) -> None:
-        pass
 
 
 class Binpack(_Rule):

@@ -3,7 +3,7 @@
 
 local reply = {require_trust()}
 if not args.keys then
-  local uid = newest_key(EVENTS)
+  local _, uid = newest(EVENTS)
   return {reply[1], uid, redis.call('HGETALL', POD .. uid)}
 end
 for i, key in ipairs(args.keys) do

@@ -15,7 +15,7 @@ local function describe(uid)
 end
 
 if not args.uids then
-  local uid = newest_key(BINDS)
+  local _, uid = newest(BINDS)
   return {uid, describe(uid)}
 end
 local reply = {}

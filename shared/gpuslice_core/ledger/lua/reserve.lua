@@ -1,10 +1,11 @@
 -- Commit an allocator's plan. Each node is a compare-and-set of its own.
--- Returns the new version of each node that is now exactly as planned, and the UIDs reserved.
+-- Returns the new version of each node that is now exactly as planned, the UIDs reserved, and
+-- the newest event before and after. The allocator need not read those between, if all was as planned.
 
 require_trust()
 
 local versions, reserved, displaced, now = {}, {}, {}, now_ms()
-local current = {}
+local current, before = {}, newest(EVENTS)
 
 local function reserve(uid, node, booking)
   redis.call('HSET', NODE .. node, 'pod:' .. uid, booking)
@@ -69,4 +70,4 @@ for uid, reason in pairs(args.reasons) do
     set_reason(uid, reason)
   end
 end
-return {versions, reserved}
+return {versions, reserved, before, next(inexact) and before or (newest(EVENTS))}

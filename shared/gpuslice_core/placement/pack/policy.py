@@ -43,24 +43,12 @@ class Pack:
     def knows(self, needs: Needs) -> bool:
         return needs.allowed == ANY_CARD and _shape(needs) in self._costs
 
-    def prepare(self, needs: Needs) -> None:
-        self._state_costs(needs, self._demand.seen + 1)
-
     def node_costs(self, needs: Needs) -> Costs:
-        return self._state_costs(needs, self._demand.seen)[self._states.of_node]
-
-    def card_cost(self, space: Space, request: Request) -> tuple[float, ...]:
-        after = space.after(request)
-        if self._prices is None:
-            return after.memory, after.compute
-        return round(self._prices.loss(space, after), 9), after.memory, after.compute
-
-    def _state_costs(self, needs: Needs, seen: int) -> Costs:
         if not self._states.fits():
             self._states, self._prices = States(self._cluster), None
         states = self._states
         states.update()
-        prices = self._current_prices(seen)
+        prices = self._current_prices()
         cpu, ram, asks = shape = _shape(needs)
         known, costs = self._costs.get(shape) or (0, np.zeros(0))
         if known < len(states):
@@ -72,11 +60,17 @@ class Pack:
             if len(hopeful):
                 costs[hopeful] = _losses(prices, states.rows(hopeful), shape)
             self._costs[shape] = len(states), costs
-        return costs
+        return costs[states.of_node]
 
-    def _current_prices(self, seen: int) -> Prices:
+    def card_cost(self, space: Space, request: Request) -> tuple[float, ...]:
+        after = space.after(request)
+        if self._prices is None:
+            return after.memory, after.compute
+        return round(self._prices.loss(space, after), 9), after.memory, after.compute
+
+    def _current_prices(self) -> Prices:
         """Prices are renewed often while little is known, and then seldom."""
-        states = self._states
+        seen, states = self._demand.seen, self._states
         period = min(max(256, len(self._cluster.hosts) // 4), 1 + seen // 4)
         if (
             self._prices is None
