@@ -1,6 +1,6 @@
 """gpuslice beside kube-scheduler and beside bare Bindings, on one real API server.
 
-Usage: python -m benchmarks.speed [burst | steady | crowd | scale]...
+Usage: python -m benchmarks.speed [burst | steady | mixed | crowd | scale]...
 """
 
 import asyncio
@@ -85,8 +85,8 @@ async def scheduling(world, who):
         )
 
 
-def request(name, **more):
-    return pod(name, memory="4Gi", cpu=1, **more)
+def request(name, gib=4):
+    return pod(name, memory=f"{gib}Gi", cpu=1)
 
 
 async def bind_bare(world):
@@ -114,13 +114,15 @@ async def burst(world):
     return {"pods a second": rates}
 
 
-async def latencies(world, bound, count):
+async def latencies(world, bound, count, sizes=(4,)):
     await world.add(request("warm"))
     await eventually(lambda: "warm" in bound, timeout=120)
     created = {}
     for i in range(count):
         created[f"s{i}"] = time.monotonic()
-        await asyncio.gather(world.add(request(f"s{i}")), asyncio.sleep(0.05))
+        await asyncio.gather(
+            world.add(request(f"s{i}", sizes[i % len(sizes)])), asyncio.sleep(0.05)
+        )
     await eventually(lambda: created.keys() <= bound.keys(), timeout=120)
     return [(bound[name] - at) * 1000 for name, at in created.items()]
 
@@ -130,7 +132,7 @@ def summary(waits):
     return {"median": round(statistics.median(waits), 1), "p99": round(p99, 1)}
 
 
-async def steady(world):
+async def steady(world, sizes=(4,)):
     """From the request that creates a pod to its Binding, at 20 pods a second.
 
     The two take turns, so that a slow spell of the machine meets both.
@@ -138,8 +140,13 @@ async def steady(world):
     waits = {"kube-scheduler": [], "gpuslice": []}
     for who in [*waits] * 4:
         async with watching(world) as bound, scheduling(world, who):
-            waits[who] += await latencies(world, bound, 200)
+            waits[who] += await latencies(world, bound, 200, sizes)
     return {"ms at 20 pods a second": {who: summary(each) for who, each in waits.items()}}
+
+
+async def mixed(world):
+    """The same, but no pod is like the one before it, so none was decided ahead."""
+    return {"of 14 sizes": await steady(world, range(1, 15))}
 
 
 async def crowd(world):
@@ -181,4 +188,4 @@ async def main(parts):
 
 
 if __name__ == "__main__":
-    uvloop.run(main(sys.argv[1:] or ["burst", "steady", "crowd", "scale"]))
+    uvloop.run(main(sys.argv[1:] or ["burst", "steady", "mixed", "crowd", "scale"]))
