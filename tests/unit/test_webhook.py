@@ -32,7 +32,6 @@ def admitted(rules=ALL, **spec):
         ({"memory": "4Gi", "gpu": None}, (1, 4096, 0), ""),
         ({"limits": {"aliyun.com/gpu-mem": 3}}, (1, 3072, 0), ""),
         ({"limits": {"aliyun.com/gpu-mem": "3k"}}, (1, 3000 * 1024, 0), "is read as GiB"),
-        ({"limits": {"aliyun.com/gpu-mem": 3, "aliyun.com/gpu-count": 1}}, (1, 3072, 0), "Remove"),
         ({"limits": {CORE: 10, BLOCKS: 30}}, (1, 7680, 10), "does not enforce"),
         ({"limits": {CORE: 200, BLOCKS: 30}}, (2, 0, 0), ""),
         ({"limits": {BLOCKS: 30}}, None, "gets no card"),
@@ -165,3 +164,8 @@ def test_the_flag_and_the_manifests_know_every_dialect():
         own = ROOT / f"k8s/components/{name}/kustomization.yaml"
         text = (own if own.exists() else ROOT / "k8s/base/admission.yaml").read_text()
         assert all(f"'{key}'" in text for key in dialect.resources + dialect.annotations)
+
+
+def test_gpushares_count_is_not_translated_and_gets_a_warning():
+    _, warnings = admitted(limits={"aliyun.com/gpu-mem": 3, "aliyun.com/gpu-count": 1})
+    assert "Remove aliyun.com/gpu-count" in warnings
