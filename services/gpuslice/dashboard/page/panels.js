@@ -22,9 +22,10 @@ export function drawFigures({ nodes, waiting }, filters) {
   const oldest = waiting.reduce((first, pod) => Math.min(first, pod.created), Infinity);
   const strandedOn = cards.filter((card) => card.strandedMemoryMiB).length;
   const where = `${counted(cards.length, "card")} on ${counted(nodes.length, "node")}`;
+  const whose = filters.namespace ? "Booked by this namespace" : "Booked";
   const narrowed = Object.values(filters).some(Boolean);
   update(document.getElementById("figures"), [
-    figure(filters.namespace ? "Booked by this namespace" : "Booked", Math.floor((100 * booked) / (size || 1)), "%", `${gib(booked)} of ${gib(size)} GiB, ${where}`),
+    figure(whose, Math.floor((100 * booked) / (size || 1)), "%", `${gib(booked)} of ${gib(size)} GiB, ${where}`),
     figure("Free", gib(sum(cards, usable)), "GiB", `at most ${gib(largest)} GiB on one ${narrowed ? "of these cards" : "card"}`),
     figure("Stranded", gib(stranded), "GiB", `on ${counted(strandedOn, "card")}`),
     figure("Waiting", number(waiting.length), waiting.length === 1 ? "pod" : "pods",

@@ -1,6 +1,7 @@
 -- Commit an allocator's plan. Each node is a compare-and-set of its own.
 -- Returns the new version of each node that is now exactly as planned, the UIDs reserved, and
--- the newest event before and after. The allocator need not read those between, if all was as planned.
+-- the newest event before and after. The two are equal unless all went as planned, in which
+-- case the allocator need not read what lies between.
 
 require_trust()
 

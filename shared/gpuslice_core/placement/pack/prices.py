@@ -114,9 +114,8 @@ class Prices:
         self, rows: Rows, cards: Whole, demand: Demand, volume: float, starts: dict[int, Curve]
     ) -> Numbers:
         """For each size of card, the worth of each leftover. `cards` counts those of `rows`."""
-        counts = np.bincount((rows.point - rows.curve).ravel(), cards.ravel(), GRID).astype(
-            np.float64
-        )
+        lefts = rows.left.astype(np.intp).ravel()
+        counts = np.bincount(lefts, cards.ravel(), GRID).astype(np.float64)
         scale = max(counts[100], _FEWEST_EMPTY) / volume
         leftovers = counts * (np.arange(GRID) % 100 > 0)
         curves = np.outer(self._weight(2 ** (np.arange(_SIZES) / 8)), worth.LINEAR).ravel()

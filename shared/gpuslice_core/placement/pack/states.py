@@ -57,10 +57,8 @@ def _numbers(space: Space) -> tuple[int, ...]:
     left at most, since it can no longer be given whole.
     """
     share = max(min(space.memory * 100 / space.size, space.compute), 0)
-    left, curve = (
-        int(min(share + 0.5, 99)) + (share >= 100),
-        round(8 * math.log2(space.size)) * GRID,
-    )
+    left = int(min(share + 0.5, 99)) + (share >= 100)
+    curve = round(8 * math.log2(space.size)) * GRID
     return *space, left, curve, curve + left
 
 
