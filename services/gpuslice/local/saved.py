@@ -14,9 +14,9 @@ from gpuslice.local.manifests import Manifest
 from gpuslice_core.errors import InputError
 from gpuslice_core.model import names
 from gpuslice_core.model.inventory import Card, read_inventory
+from gpuslice_core.model.node import PASSING_TAINTS
 from gpuslice_core.model.objects import NodeObject
 from gpuslice_core.model.text import counted, quoted
-from gpuslice_core.placement.fixes import PASSING_TAINTS
 
 _NVIDIA = "nvidia.com/"
 _QUANTITIES = ("allocatable", "capacity", "limits", "overhead", "requests")

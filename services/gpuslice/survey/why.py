@@ -105,10 +105,8 @@ async def _waiting(api: Api, pod: PodObject, answer: Answer) -> None:
             spaces = listing.each(api, listing.NAMESPACES)
             cluster.namespaces = {each.metadata.name: each.metadata.labels async for each in spaces}
     waiting = read_pod(pod)
-    found, answer.ahead = (
-        diagnose(cluster, waiting, picture.terminating()),
-        picture.ahead_of(waiting),
-    )
+    found = diagnose(cluster, waiting, picture.terminating())
+    answer.ahead = picture.ahead_of(waiting)
     answer.verdict, answer.summary = found.verdict, found.summary
     answer.reasons, answer.nearest, answer.help = found.reasons, found.nearest, found.help
 

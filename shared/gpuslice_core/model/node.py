@@ -10,6 +10,8 @@ from gpuslice_core.model.selectors import Taint
 from gpuslice_core.model.text import comma_list
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+# Taints with these prefixes are lifted when the node recovers, or has finished starting.
+PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
 
 
 class Node(Record, frozen=True):

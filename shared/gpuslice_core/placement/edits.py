@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from gpuslice_core.model import names
 from gpuslice_core.model.card_filter import ANY_CARD
+from gpuslice_core.model.node import PASSING_TAINTS
 from gpuslice_core.model.pod import Pod
 from gpuslice_core.model.quantity import MIB, format_mib
 from gpuslice_core.model.selectors import NodeRules, Toleration
 from gpuslice_core.model.text import counted, quoted, some_of
 from gpuslice_core.placement.cluster import Cluster
-from gpuslice_core.placement.fixes import PASSING_TAINTS
 from gpuslice_core.placement.whatif import fit
 
 _LEAST_PART = 4  # Nobody is helped by less than a quarter of what they asked for.

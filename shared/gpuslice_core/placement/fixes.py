@@ -9,12 +9,10 @@ from msgspec.structs import replace
 from gpuslice_core.model import names
 from gpuslice_core.model.booking import Booking
 from gpuslice_core.model.entries import NodeEntry
-from gpuslice_core.model.node import CORDON, Node
+from gpuslice_core.model.node import CORDON, PASSING_TAINTS, Node
 from gpuslice_core.model.selectors import Taint
 from gpuslice_core.placement.cluster import Host
 
-# Taints with these prefixes are lifted when the node recovers, or has finished starting.
-PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
 _OF_READINESS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 

@@ -51,12 +51,13 @@ def _repelling_from_afar(cluster: Cluster, host: Host, pod: Pod) -> dict[str, di
     """By node, the pods elsewhere whose anti-affinity keeps this one off `host`."""
     found = defaultdict[str, dict[str, Booking]](dict)
     for term in repelling(cluster, pod.needs):
-        domain = host.node.labels.get(term.topology_key)
-        for at in cluster.anti_affinity.at[term].keys() - {host.at} if domain is not None else ():
+        if (domain := host.node.labels.get(term.topology_key)) is None:
+            continue
+        near = cluster.labels.at[term.topology_key, domain].keys() - {host.at}
+        for at in cluster.anti_affinity.at[term].keys() & near:
             other = cluster.by_position[at]
             for uid, booking in other.bookings.items():
-                near = other.node.labels.get(term.topology_key) == domain
-                if near and term in booking.anti_affinity and not booking.resident:
+                if term in booking.anti_affinity and not booking.resident:
                     found[other.name][uid] = booking
     return found
 
