@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 import structlog
@@ -31,7 +32,7 @@ DECIDING = Histogram(
 )
 
 _IDLE_WAIT = 0.5  # How late a back-off or an earmark may end.
-_PREPARE_AFTER = 0.015  # By then the Binding is done, and no longer needs the CPU.
+_IDLE_AFTER = 0.015  # By then the Binding is done, and no longer needs the CPU.
 
 
 def tasks(store: Store, policy: str, listen: Address | None, unit_mib: int) -> dict[str, Task]:
@@ -70,7 +71,7 @@ class Allocator:
         self._store = store
         self.planner = Planner(policy)
         self.copy = Copy(store, self.planner)
-        self._preparing: asyncio.TimerHandle | None = None
+        self._ahead: asyncio.Handle | None = None
 
     async def run(self, pulse: Pulse) -> None:
         while True:
@@ -83,14 +84,20 @@ class Allocator:
         plan = self.planner.decide(time.time())
         if plan.placements or plan.reasons or plan.earmarks:
             took = time.perf_counter() - started
-            if self._preparing:
-                self._preparing.cancel()
+            if self._ahead:
+                self._ahead.cancel()
             await self._commit(plan)
             DECIDING.observe(took)
-            loop = asyncio.get_running_loop()
-            self._preparing = loop.call_later(_PREPARE_AFTER, self.planner.prepare)
+            steps = self.planner.work_ahead()
+            self._ahead = asyncio.get_running_loop().call_later(_IDLE_AFTER, self._step, steps)
         WAITING.set(len(self.planner.line))
         NODES.set(len(self.planner.cluster.hosts))
+
+    def _step(self, steps: Iterator[None]) -> None:
+        """One for each turn of the event loop, so that a pod that arrives does not wait for all."""
+        with suppress(StopIteration):
+            next(steps)
+            self._ahead = asyncio.get_running_loop().call_soon(self._step, steps)
 
     async def _commit(self, plan: Plan) -> None:
         copy = self.copy

@@ -50,6 +50,10 @@ def write_assignment(assignment: Assignment) -> str:
 
 def charges(assignment: Assignment, requests: tuple[Request, ...]) -> dict[str, Charge]:
     """The pod's charge on each card: its peak, as init containers and sidecars come and go."""
+    if len(requests) == len(assignment) == 1:  # Nearly every pod. It has no peak to find.
+        own = assignment.get(requests[0].container, ())
+        if len(own) == 1:
+            return {own[0].uuid: Charge(own[0].memory_mib, own[0].compute, requests[0].whole)}
     # A container that is assigned cards without asking for any counts as running throughout.
     asked = {request.container: request.role for request in requests}
     roles = {name: Role.MAIN for name in assignment if name not in asked} | asked

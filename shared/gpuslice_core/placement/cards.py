@@ -29,10 +29,7 @@ class Effort:
 def choose_cards(
     requests: Sequence[Request], spaces: Spaces, cost: CardCost, effort: Effort | None = None
 ) -> Assignment | None:
-    # Main containers all run together, so their order is free, and largest first fails soonest.
-    main = [request for request in requests if request.role is Role.MAIN]
-    main.sort(key=lambda request: (request.percent, request.memory_mib), reverse=True)
-    ordered = [request for request in requests if request.role is not Role.MAIN] + main
+    ordered = _in_search_order(requests) if len(requests) > 1 else requests
     search = _Search(ordered, cost)
     chosen = search.run(0, spaces)
     if effort:
@@ -45,6 +42,13 @@ def choose_cards(
         )
         for request, uuids in zip(ordered, chosen, strict=True)
     }
+
+
+def _in_search_order(requests: Sequence[Request]) -> list[Request]:
+    """Main containers all run together, so their order is free, and largest first fails soonest."""
+    main = [request for request in requests if request.role is Role.MAIN]
+    main.sort(key=lambda request: (request.percent, request.memory_mib), reverse=True)
+    return [request for request in requests if request.role is not Role.MAIN] + main
 
 
 class _Search:

@@ -138,6 +138,12 @@ class Planner:
                 found = place(self.cluster, last, policy, set(), Effort())
                 self._prepared = found and (last.pod, found)
 
+    def work_ahead(self) -> Iterator[None]:
+        """All that an idle allocator can do for the next pod, in steps that are short."""
+        self.prepare()
+        yield
+        yield from self._policies.work_ahead()
+
     def _take_prepared(self, waiting: Waiting) -> Placement | None:
         prepared, self._prepared = self._prepared, None
         if not prepared:

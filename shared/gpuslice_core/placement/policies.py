@@ -1,5 +1,6 @@
 """Policies: which of the places that fit is best. A policy never decides whether a pod fits."""
 
+from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
@@ -26,13 +27,16 @@ class Policy(Protocol):
         """A pod has arrived, or was found running."""
 
     def knows(self, needs: Needs) -> bool:
-        """Whether its costs for such a pod are cheap by now, and high wherever room is short."""
+        """Whether it has had such a pod lately, and its costs are high wherever room is short."""
 
     def node_costs(self, needs: Needs) -> Costs:
         """A cost for each position."""
 
     def card_cost(self, space: Space, request: Request) -> tuple[float, ...]:
         """Orders the cards of the chosen node."""
+
+    def work_ahead(self) -> Iterator[None]:
+        """Compute now what the next pod may need. The cluster may change between the steps."""
 
 
 class _Rule:
@@ -48,6 +52,9 @@ class _Rule:
 
     def knows(self, needs: Needs) -> bool:
         return False
+
+    def work_ahead(self) -> Iterator[None]:
+        yield from ()
 
 
 class Binpack(_Rule):
@@ -109,6 +116,10 @@ class Policies:
     def observe(self, pod: Needs | Booking) -> None:
         for policy in self._by_name.values():
             policy.observe(pod.resources, pod.requests, pod.allowed)
+
+    def work_ahead(self) -> Iterator[None]:
+        for policy in self._by_name.values():
+            yield from policy.work_ahead()
 
     def of(self, needs: Needs) -> Policy:
         return self._by_name.get(needs.policy, self.default)

@@ -16,7 +16,8 @@ from gpuslice_core.model.card_filter import ANY_CARD
 from gpuslice_core.placement.cluster import Cluster
 from gpuslice_core.placement.pack import worth
 from gpuslice_core.placement.pack.demand import Demand, Kind, Slice
-from gpuslice_core.placement.pack.states import GRID, Build, Numbers, Rows, States, Whole, point
+from gpuslice_core.placement.pack.distinct import Numbers, Whole
+from gpuslice_core.placement.pack.states import GRID, Build, Cards, States, point
 from gpuslice_core.placement.pack.worth import Curve
 from gpuslice_core.placement.room import Space
 
@@ -37,13 +38,15 @@ class Prices:
     ) -> None:
         rows = states.rows(np.arange(len(states)))
         nodes = np.bincount(states.of_node[~cluster.vacant], minlength=len(states))
-        cards = nodes * (rows.size > 1)  # A slot without a card has the size 1.
-        self._mean_mib = float((cards * rows.size).sum() / max(cards.sum(), 1)) or 1.0
+        cards = states.cards()
+        slots = np.bincount(rows.cards.ravel(), np.tile(nodes, states.width), len(cards.size))
+        counts = np.where(cards.size > 1, slots, 0.0)
+        self._mean_mib = float(counts @ cards.size / max(counts.sum(), 1)) or 1.0
         kinds = self._kinds(cluster, states, demand)
         volumes = np.array([k.pods * k.cards * k.slice.share_of(self._mean_mib) for k in kinds])
         volume = max(volumes.sum(), 1e-9)
         self._by_size = float(volumes @ [k.slice.memory_mib > 0 for k in kinds] / volume)
-        self.flat = self._curves(rows, cards, demand, volume, starts)
+        self._flat = self._curves(cards, counts, demand, volume, starts)
 
         self._cpu = np.array([[_UP / max(kind.cpu, 1) for kind in kinds]])
         self._ram = np.array([[_UP / max(kind.memory, 1) for kind in kinds]])
@@ -56,7 +59,7 @@ class Prices:
         several = np.array([k.cards > 1 and k.slice.percent > 99.5 for k in kinds], np.bool_)
         self._usable = np.where(several, empty // np.maximum(wanted, 1) * wanted, np.inf)
 
-        room = self.flat[rows.point].sum(axis=0)
+        room = self.worth(cards)[rows.cards].sum(axis=0)
         fillable = self._fillable(rows.build, rows.cpu, rows.ram, room, rows.empties)
         open_to = nodes @ fillable / max(nodes @ room, 1e-9)
         self._weights = _WEIGHT * volumes / volume / np.maximum(open_to, _SCARCEST)
@@ -64,25 +67,27 @@ class Prices:
 
     def loss(self, before: Space, after: Space) -> float:
         """Of one card's worth."""
-        return self.flat.item(point(before)) - self.flat.item(point(after))
+        return self._flat.item(point(before)) - self._flat.item(point(after))
+
+    def worth(self, cards: Cards) -> Numbers:
+        return self._flat.take(cards.curve + cards.left)
 
     def of(
-        self, build: Whole, cpu: Numbers, ram: Numbers, room: Numbers, empties: Numbers
+        self, build: Whole, cpu: Numbers, ram: Numbers, room: Numbers, empties: Whole
     ) -> Numbers:
-        price: Numbers = room + self._fillable(build, cpu, ram, room, empties) @ self._weights
+        price: Numbers = room + self._fillable(build, cpu, ram, room, empties).dot(self._weights)
         return price
 
     def _fillable(
-        self, build: Whole, cpu: Numbers, ram: Numbers, room: Numbers, empties: Numbers
+        self, build: Whole, cpu: Numbers, ram: Numbers, room: Numbers, empties: Whole
     ) -> Numbers:
         """For each state and kind. These are the largest arrays here, so all is done in place."""
-        fillable: Numbers = cpu.reshape(-1, 1).dot(self._cpu)
-        np.minimum(fillable, ram.reshape(-1, 1).dot(self._ram), out=fillable)
-        fillable = fillable.reshape(*room.shape, self._cpu.size)
+        fillable: Numbers = cpu[:, None].dot(self._cpu)
+        np.minimum(fillable, ram[:, None].dot(self._ram), out=fillable)
         np.floor(fillable, out=fillable)
         fillable *= self._takes.take(build, axis=0)
-        np.minimum(fillable, self._usable.take(empties.astype(np.intp), axis=0), out=fillable)
-        np.minimum(fillable, room[..., None], out=fillable)
+        np.minimum(fillable, self._usable.take(empties, axis=0), out=fillable)
+        np.minimum(fillable, room[:, None], out=fillable)
         return fillable
 
     def _weight(self, card_mib: _Size) -> _Size:
@@ -111,18 +116,17 @@ class Prices:
         ]
 
     def _curves(
-        self, rows: Rows, cards: Whole, demand: Demand, volume: float, starts: dict[int, Curve]
+        self, cards: Cards, counts: Numbers, demand: Demand, volume: float, starts: dict[int, Curve]
     ) -> Numbers:
-        """For each size of card, the worth of each leftover. `cards` counts those of `rows`."""
-        lefts = rows.left.astype(np.intp).ravel()
-        counts = np.bincount(lefts, cards.ravel(), GRID).astype(np.float64)
-        scale = max(counts[100], _FEWEST_EMPTY) / volume
-        leftovers = counts * (np.arange(GRID) % 100 > 0)
+        """For each size of card, the worth of each leftover. `counts` is by card id."""
+        by_left = np.bincount(cards.left, counts, GRID).astype(np.float64)
+        scale = max(by_left[100], _FEWEST_EMPTY) / volume
+        leftovers = by_left * (np.arange(GRID) % 100 > 0)
         curves = np.outer(self._weight(2 ** (np.arange(_SIZES) / 8)), worth.LINEAR).ravel()
         solved: dict[bytes, tuple[Curve, Curve]] = {}
         asked = np.array([(*each, count) for each, count in demand.slices.items()]).reshape(-1, 3)
-        for at in np.unique(rows.curve[cards > 0]).tolist():
-            size = rows.size[(cards > 0) & (rows.curve == at)].mean()
+        for at in np.unique(cards.curve[counts > 0]).tolist():
+            size = np.average(cards.size, weights=counts * (cards.curve == at))
             percents = np.maximum(asked[:, 0] * 100 / size, asked[:, 1])
             partial = percents < 99.5
             grid = np.maximum(np.rint(percents[partial]), 1).astype(np.intp)

@@ -1,25 +1,19 @@
-"""Nodes in the same state have the same price, so each state is priced once."""
+"""Nodes in the same state have the same price, so each state is priced once. So is each card."""
 
 import math
 from functools import lru_cache
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuslice_core.model.node import Node
 from gpuslice_core.placement.cluster import Cluster, Host
+from gpuslice_core.placement.pack.distinct import Distinct, Numbers, Whole
 from gpuslice_core.placement.room import Space
-from gpuslice_core.placement.table import grown
-
-Numbers = NDArray[np.float64]
-Whole = NDArray[np.intp]
-_Key = tuple[int, int, int, tuple[Space, ...]]
 
 GRID = 101  # Leftovers are whole percents.
-_NO_CARD = (1, -1, -1, 0, 0, 0)
-_OF_NODE = 7  # A state is this many numbers for its node, and then those of each card.
+_NO_CARD = Space(1, -1, -1)
+_OF_NODE = 7  # A state is this many numbers for its node, and then the id of each card.
 
 
 class Build(NamedTuple):
@@ -30,100 +24,116 @@ class Build(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """A copy of some states. The card arrays are indexed by card, then by state."""
+    """Some states."""
 
     cpu: Numbers
     ram: Numbers
-    empties: Numbers
     total_left: Numbers
-    size: Numbers  # 1 where there is no card.
+    empties: Whole
+    build: Whole
+    cards: Whole  # Their ids, by slot and then by state.
+
+
+class Cards(NamedTuple):
+    """Distinct cards, by id."""
+
+    size: Numbers  # 1 for a slot without a card.
     memory: Numbers
     compute: Numbers
-    left: Numbers
-    build: Whole
+    left: Whole
     curve: Whole  # Where the curve for its size starts.
-    point: Whole  # Where it stands on that curve.
 
 
 def point(space: Space) -> int:
-    return _numbers(space)[-1]
+    """Where the card stands on the curve for its size."""
+    return _curve(space.size) + _left(space)
+
+
+def _curve(size: int) -> int:
+    """Cards within about 4% of each other share a curve."""
+    return round(8 * math.log2(size)) * GRID
 
 
 @lru_cache(4096)
-def _numbers(space: Space) -> tuple[int, ...]:
-    """A card's part of `Rows`.
-
-    Cards within about 4% of each other share a curve. A card that holds anything has 99 percent
-    left at most, since it can no longer be given whole.
-    """
+def _left(space: Space) -> int:
+    """A card that holds anything has 99 percent left at most: it can no longer be given whole."""
     share = max(min(space.memory * 100 / space.size, space.compute), 0)
-    left = int(min(share + 0.5, 99)) + (share >= 100)
-    curve = round(8 * math.log2(space.size)) * GRID
-    return *space, left, curve, curve + left
+    return int(min(share + 0.5, 99)) + (share >= 100)
 
 
 class States:
-    """States only accumulate, so what was computed for one stays true until `compact`."""
+    """States and cards only accumulate, so what was computed for one stays true until `compact`."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self.width = len(cluster.free.size)
         self.of_node = np.zeros(len(cluster.vacant), np.intp)
         self.builds: dict[Build, int] = {}
+        self._cards: Distinct[Space] = Distinct(len(Cards._fields))
         self._build_at: dict[int, tuple[Node, int]] = {}
-        self._ids: dict[_Key, int] = {}
-        self._table: Numbers = np.zeros((_OF_NODE + len(_NO_CARD) * self.width, 64))
+        self._states: Distinct[tuple[object, ...]] = Distinct(_OF_NODE + self.width)
         self._as_of = 0
 
     def __len__(self) -> int:
-        return len(self._ids)
+        return len(self._states.keys)
+
+    @property
+    def card_count(self) -> int:
+        return len(self._cards.keys)
 
     def fits(self) -> bool:
         return self._cluster.free.size.shape == (self.width, len(self.of_node))
 
     def update(self) -> None:
         cluster = self._cluster
+        if self._as_of == cluster.clock:
+            return
         for at in (cluster.changed > self._as_of).nonzero()[0].tolist():
             if host := cluster.by_position.get(at):
                 self.of_node[at] = self._id(host)
         self._as_of = cluster.clock
 
     def compact(self) -> None:
-        """Forget the states that no node is in any longer."""
-        live, self.of_node = np.unique(self.of_node, return_inverse=True)
-        keys = list(self._ids)
-        self._ids = {keys[old]: new for new, old in enumerate(live.tolist()) if keys}
-        self._table[:, : len(live)] = self._table[:, live]
+        """Forget the states that no node is in any longer, and their cards."""
+        self.of_node = self._states.keep_only(self.of_node)
+        cards = self._states.table[_OF_NODE:, : len(self)]
+        cards[:] = self._cards.keep_only(cards.astype(np.intp))
 
-    def with_at_least(self, start: int, cpu: int, ram: int, memory: int, compute: int) -> Whole:
-        """The states from `start` on that pass a first look. Most nodes are too full to."""
-        least = np.array((cpu, ram, memory, compute), np.float64)[:, None]
-        enough = np.logical_and.reduce(self._table[:4, start : len(self)] >= least)
+    def with_at_least(self, start: int, least: Numbers) -> Whole:
+        """The states from `start` on that pass a first look. Most nodes are too full to.
+
+        `least` is a column: the CPU and RAM of the node, and the memory and compute of some card.
+        """
+        enough = np.logical_and.reduce(self._states.table[:4, start : len(self)] >= least)
         found: Whole = enough.nonzero()[0] + start
         return found
 
     def rows(self, states: Whole) -> Rows:
-        table = self._table.take(states, axis=1)
-        cards = table[_OF_NODE:].reshape(len(_NO_CARD), self.width, len(states))
-        build, places = table[6].astype(np.intp), cards[4:].astype(np.intp)
-        of_node = table[0], table[1], table[4], table[5]
-        return Rows(*of_node, cards[0], cards[1], cards[2], cards[3], build, places[0], places[1])
+        table = self._states.table.take(states, axis=1)
+        whole = table[5:].astype(np.intp)
+        return Rows(table[0], table[1], table[4], whole[0], whole[1], whole[2:])
+
+    def cards(self, start: int = 0) -> Cards:
+        table = self._cards.table[:, start : len(self._cards.keys)]
+        whole = table[3:].astype(np.intp)
+        return Cards(table[0], table[1], table[2], whole[0], whole[1])
+
+    def _card_id(self, space: Space) -> int:
+        if (known := self._cards.ids.get(space)) is not None:
+            return known
+        return self._cards.add(space, (*space, _left(space), _curve(space.size)))
 
     def _id(self, host: Host) -> int:
         free = host.free.resources
         cpu, ram = max(free.get("cpu", 0), 0), max(free.get("memory", 0), 0)
-        build, spaces = self._build(host), tuple(sorted(host.free.cards.values()))
-        if (known := self._ids.get(key := (cpu, ram, build, spaces))) is not None:
+        build, spaces = self._build(host), sorted(host.free.cards.values())
+        if (known := self._states.ids.get(key := (cpu, ram, build, *spaces))) is not None:
             return known
-        new = self._ids[key] = len(self._ids)
-        if new == self._table.shape[1]:
-            self._table = grown(self._table, (len(self._table), 2 * new))
-        cards = [*map(_numbers, spaces), *[_NO_CARD] * (self.width - len(spaces))]
-        _, memory, compute, left, *_ = columns = [*zip(*cards, strict=True)]
-        most = max(0, *memory), max(0, *compute)
-        of_node = cpu, ram, *most, left.count(100), sum(left), build
-        self._table[:, new] = [*of_node, *chain.from_iterable(columns)]
-        return new
+        spaces += [_NO_CARD] * (self.width - len(spaces))
+        _, memory, compute = zip(*spaces, strict=True)
+        left = [*map(_left, spaces)]
+        of_node = cpu, ram, max(0, *memory), max(0, *compute), sum(left), left.count(100), build
+        return self._states.add(key, (*of_node, *map(self._card_id, spaces)))
 
     def _build(self, host: Host) -> int:
         node, build = self._build_at.get(host.at, (None, 0))
