@@ -8,7 +8,10 @@ import yaml
 
 from gpuslice_core.model.entries import NodeEntry
 from gpuslice_core.placement.cards import Effort
-from gpuslice_core.placement.pack import worth
+from gpuslice_core.placement.pack import losses, worth
+from gpuslice_core.placement.pack.demand import Demand
+from gpuslice_core.placement.pack.prices import Prices
+from gpuslice_core.placement.pack.states import States
 from gpuslice_core.placement.place import place
 from gpuslice_core.placement.policies import Binpack
 from tests.support.builders import holder, node, pod, workload
@@ -83,6 +86,33 @@ def test_whatever_it_has_learnt_it_places_exactly_the_pods_that_fit():
     assert len(desk.placed) > 100
     for waiting in desk.planner.line:
         assert not place(cluster, waiting, Binpack(cluster), set(), Effort())
+
+
+def test_remembered_losses_are_those_that_pricing_each_nodes_own_cards_gives(monkeypatch):
+    chance, demand = random.Random(4), Demand()
+    desk = Desk(*(node(f"n{i}", [chance.choice([16, 24])] * (1 + i % 4)) for i in range(16)))
+    for i in range(20):
+        booking = desk.add(pod(f"first{i}", memory=f"{1 + i % 7}Gi", cpu=2)).placed[f"first{i}"][2]
+        demand.observe(booking.resources, booking.requests, booking.allowed)
+    states = States(cluster := desk.planner.cluster)
+    states.update()
+    prices = Prices(cluster, states, demand, {})
+    kept, fitting = losses.Losses(states, prices), 0
+    for i in range(100):
+        desk.add(pod(f"p{i}", memory=f"{chance.randint(500, 9000)}Mi", cpu=1))
+        if i % 2:
+            desk.remove(chance.choice(sorted(desk.placed)))
+        states.update()
+        shape = 1000, 0, (chance.choice([(1, 4096, 0), (2, 3000, 30), (1, 0, 100), (3, 0, 50)]),)
+        remembered = kept.of(shape)[: len(states)]
+        with monkeypatch.context() as patch:
+            patch.setattr(losses.Losses, "_taken", losses.Losses._in_turn)
+            fresh = losses.Losses(states, prices).of(shape)[: len(states)]
+        fits = fresh < 1000
+        assert (fits == (remembered < 1000)).all()
+        assert remembered[fits] == pytest.approx(fresh[fits])
+        fitting += fits.sum()
+    assert fitting > 1000
 
 
 async def simulate(*flags):

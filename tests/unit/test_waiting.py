@@ -146,23 +146,3 @@ def test_a_costly_search_yields_to_other_pods_and_still_ends():
         desk.planner.set_pod(waiting.uid, waiting, 0)
     assert [placement.uid for placement in desk.planner.decide(0).placements] == ["easy"]
     assert desk.decide().node_of("hard") == "roomy"
-
-
-def test_a_replica_takes_the_place_that_was_prepared_for_it(monkeypatch):
-    desk = Desk(node("n", [16, 16]), pod("a", memory="10Gi"), policy="pack")
-    desk.planner.prepare()
-    monkeypatch.setattr(planner, "place", None)
-    desk.add(pod("b", memory="10Gi"))
-    assert desk.cards("a") + desk.cards("b") == ["n-0", "n-1"]
-    assert desk.placed["b"].booking.pod == "default/b"
-
-
-@pytest.mark.parametrize(
-    ("meanwhile", "gib"),
-    [([holder("h", "n", 1, 10)], 10), ([pod("h", memory="9Gi")], 10), ([], 17)],
-    ids=["bound by another", "placed by us", "other needs"],
-)
-def test_a_prepared_place_is_not_used_once_it_may_be_wrong(meanwhile, gib):
-    desk = Desk(node("n", [16, 16]), pod("a", memory="10Gi"), policy="pack")
-    desk.planner.prepare()
-    assert not desk.add(*meanwhile).add(pod("b", memory=f"{gib}Gi")).node_of("b")

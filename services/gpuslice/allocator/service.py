@@ -33,6 +33,7 @@ DECIDING = Histogram(
 
 _IDLE_WAIT = 0.5  # How late a back-off or an earmark may end.
 _IDLE_AFTER = 0.015  # By then the Binding is done, and no longer needs the CPU.
+_PAUSE = 0.001
 
 
 def tasks(store: Store, policy: str, listen: Address | None, unit_mib: int) -> dict[str, Task]:
@@ -88,16 +89,16 @@ class Allocator:
                 self._ahead.cancel()
             await self._commit(plan)
             DECIDING.observe(took)
-            steps = self.planner.work_ahead()
+            steps = self.planner.prepare()
             self._ahead = asyncio.get_running_loop().call_later(_IDLE_AFTER, self._step, steps)
         WAITING.set(len(self.planner.line))
         NODES.set(len(self.planner.cluster.hosts))
 
     def _step(self, steps: Iterator[None]) -> None:
-        """One for each turn of the event loop, so that a pod that arrives does not wait for all."""
+        """With pauses, so that a pod that arrives waits for one step at most."""
         with suppress(StopIteration):
             next(steps)
-            self._ahead = asyncio.get_running_loop().call_soon(self._step, steps)
+            self._ahead = asyncio.get_running_loop().call_later(_PAUSE, self._step, steps)
 
     async def _commit(self, plan: Plan) -> None:
         copy = self.copy

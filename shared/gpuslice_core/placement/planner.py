@@ -2,12 +2,10 @@
 
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 
-from gpuslice_core.model.booking import booking_for
 from gpuslice_core.model.entries import Earmark, NodeEntry, Rank, Waiting
-from gpuslice_core.model.pod import Needs, Pod
+from gpuslice_core.model.pod import Needs
 from gpuslice_core.model.selectors import Labels
 from gpuslice_core.placement.cards import Effort
 from gpuslice_core.placement.cluster import Cluster, Host
@@ -15,6 +13,7 @@ from gpuslice_core.placement.explain import explain
 from gpuslice_core.placement.line import Group, Line
 from gpuslice_core.placement.place import Placement, Unfinished, place, room_for, usable_cards
 from gpuslice_core.placement.policies import Policies, Policy, problem_with
+from gpuslice_core.placement.prepared import Prepared
 from gpuslice_core.placement.starvation import StarvationGuard, in_vain
 from gpuslice_core.placement.verdicts import objection
 
@@ -37,6 +36,7 @@ class Planner:
         self.cluster = Cluster()
         self.line = Line()
         self._policies = Policies(self.cluster, default_policy)
+        self._prepared = Prepared(self.cluster, self._policies)
         self._guard = StarvationGuard(self.cluster)
         self._roomier: set[str] = set()
         self._rules_changed = False
@@ -44,8 +44,6 @@ class Planner:
         self._to_reword: deque[Group] = deque()
         self._reword_at = self._review_at = 0.0
         self._unfinished: list[Group] = []
-        self._last_placed: Waiting | None = None
-        self._prepared: tuple[Pod, Placement] | None = None  # Void once the cluster changes.
 
     def set_pod(self, uid: str, waiting: Waiting | None, now: float) -> None:
         if waiting:
@@ -59,14 +57,16 @@ class Planner:
 
     def set_namespaces(self, namespaces: dict[str, Labels]) -> None:
         if namespaces != self.cluster.namespaces:
-            self._rules_changed, self._prepared = True, None
+            self._rules_changed = True
+            self._prepared.void()
         self.cluster.namespaces = namespaces
 
     def set_node(self, name: str, entry: NodeEntry | None) -> None:
         old = self.cluster.hosts.get(name)
         self.cluster.put(name, entry)
         new = self.cluster.hosts.get(name)
-        self._reasons_outdated, self._prepared = True, None
+        self._reasons_outdated = True
+        self._prepared.void()
         before, after = old.bookings if old else {}, new.bookings if new else {}
         if not old:  # So a new allocator knows what the last one had learnt.
             for booking in after.values():
@@ -88,7 +88,7 @@ class Planner:
         bookings = {uid: booking for uid, booking in host.bookings.items() if uid != placement.uid}
         self.cluster.put(host.name, NodeEntry("", host.node, bookings, host.earmark))
         self._roomier.add(host.name)
-        self._prepared = None
+        self._prepared.void()
 
     def policy_for(self, needs: Needs) -> Policy:
         return self._policies.of(needs)
@@ -129,29 +129,9 @@ class Planner:
         plan.earmarks |= dict.fromkeys(self._spent_earmarks(now))
         return plan
 
-    def prepare(self) -> None:
-        """Use an idle moment to decide for another pod like the last. Replicas come in runs."""
-        last, self._last_placed = self._last_placed, None
-        if last and not self.cluster.earmarked:  # Then a pod's rank makes no difference.
-            policy = self.policy_for(last.pod.needs)
-            with suppress(Unfinished):
-                found = place(self.cluster, last, policy, set(), Effort())
-                self._prepared = found and (last.pod, found)
-
-    def work_ahead(self) -> Iterator[None]:
-        """All that an idle allocator can do for the next pod, in steps that are short."""
-        self.prepare()
-        yield
-        yield from self._policies.work_ahead()
-
-    def _take_prepared(self, waiting: Waiting) -> Placement | None:
-        prepared, self._prepared = self._prepared, None
-        if not prepared:
-            return None
-        pod, (model, found) = waiting.pod, prepared
-        if (pod.needs, pod.owner) != (model.needs, model.owner):
-            return None
-        return Placement(waiting.uid, found.node, booking_for(pod, found.booking.assignment))
+    def prepare(self) -> Iterator[None]:
+        """Work for an idle moment, in steps: deciding for the pods that are likely to come."""
+        return self._prepared.prepare()
 
     def _spent_earmarks(self, now: float) -> Iterator[str]:
         if now < self._review_at:
@@ -168,14 +148,16 @@ class Planner:
         waiting = group.first
         if _problem(waiting):
             return None
-        placement = self._take_prepared(waiting) or place(
+        placement = self._prepared.place_for(group) or place(
             self.cluster, waiting, self.policy_for(waiting.pod.needs), group.misfits, effort
         )
         if placement:
             self.cluster.book(self.cluster.hosts[placement.node], waiting.uid, placement.booking)
+            self._prepared.void()
+            self._prepared.expect_more(group)
             self.line.remove(waiting.uid)
             self._guard.forget_pod(waiting.uid)
-            self._reasons_outdated, self._last_placed = True, waiting
+            self._reasons_outdated = True
         return placement
 
     def _wake_blocked(self) -> None:

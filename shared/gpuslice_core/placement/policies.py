@@ -1,6 +1,5 @@
 """Policies: which of the places that fit is best. A policy never decides whether a pod fits."""
 
-from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
@@ -35,9 +34,6 @@ class Policy(Protocol):
     def card_cost(self, space: Space, request: Request) -> tuple[float, ...]:
         """Orders the cards of the chosen node."""
 
-    def work_ahead(self) -> Iterator[None]:
-        """Compute now what the next pod may need. The cluster may change between the steps."""
-
 
 class _Rule:
     """A policy that learns nothing."""
@@ -52,9 +48,6 @@ class _Rule:
 
     def knows(self, needs: Needs) -> bool:
         return False
-
-    def work_ahead(self) -> Iterator[None]:
-        yield from ()
 
 
 class Binpack(_Rule):
@@ -116,10 +109,6 @@ class Policies:
     def observe(self, pod: Needs | Booking) -> None:
         for policy in self._by_name.values():
             policy.observe(pod.resources, pod.requests, pod.allowed)
-
-    def work_ahead(self) -> Iterator[None]:
-        for policy in self._by_name.values():
-            yield from policy.work_ahead()
 
     def of(self, needs: Needs) -> Policy:
         return self._by_name.get(needs.policy, self.default)

@@ -19,6 +19,7 @@ _TIGHTEST_FIRST = 1e-9
 _UNPRICED = 1e6  # The pod does not fit, or only a search finds cards for all of its containers.
 _MOST_SHAPES = 512
 _MOST_ASKS = 64
+_FEW_CARDS = 2000  # Pricing so many takes little longer than pricing one.
 
 
 Ask = tuple[int, int, int]  # So many cards, with this memory and this percent of each.
@@ -65,7 +66,7 @@ class Losses:
             return np.full(len(states), _UNPRICED)
         rows, before = self._states.rows(states), self._before().take(states, axis=1)
         room, empties = before[0], rows.empties
-        for loss, was_empty in (self._alone if len(asks) == 1 else self._in_turn)(rows.cards, asks):
+        for loss, was_empty in self._taken(rows.cards, asks):
             room -= loss
             empties -= was_empty > 0
         after = self.prices.of(rows.build, rows.cpu - cpu, rows.ram - ram, room, empties)
@@ -76,7 +77,7 @@ class Losses:
         """Each state's room and price without the pod."""
         states, worth, memo = self._states, self._of_cards, self._of_states
         if worth.known < states.card_count:
-            cards = states.cards(worth.known)
+            cards = states.cards(slice(worth.known, None))
             worth.extend_to(states.card_count)[0] = self.prices.worth(cards)
         if memo.known < len(states):
             cpu, ram, left, empties, build, ids = states.rows(np.arange(memo.known, len(states)))
@@ -85,19 +86,26 @@ class Losses:
             new[1] = self.prices.of(build, cpu, ram, room, empties) + _FULLER_FIRST / 100 * left
         return memo.table
 
-    def _alone(self, ids: Whole, asks: tuple[Ask, ...]) -> _Taken:
-        """With one container, what it does to a card is the same on every node."""
-        memo = self._by_ask(ask := asks[0])
+    def _taken(self, ids: Whole, asks: tuple[Ask, ...]) -> _Taken:
+        """By the way that prices fewer cards. The result is the same."""
+        if len(asks) == 1:
+            memo = self._by_ask(asks[0])
+            if self._states.card_count - memo.known <= max(ids.size, _FEW_CARDS):
+                return self._alone(ids, asks[0], memo)
+        return self._in_turn(ids, asks)
+
+    def _alone(self, ids: Whole, ask: Ask, memo: _Memo) -> _Taken:
+        """What a pod's only container does to a card is the same on every node."""
         if memo.known < self._states.card_count:
-            cards = self._states.cards(memo.known)
+            cards = self._states.cards(slice(memo.known, None))
             memo.extend_to(self._states.card_count)[:] = self._on(cards, ask)[0], cards.left == 100
         loss, empty = memo.table[0], memo.table[1]
         for best in _best(loss, ids, ask[0]):
             yield loss.take(best), empty.take(best)
 
     def _in_turn(self, ids: Whole, asks: tuple[Ask, ...]) -> _Taken:
-        """With several, each finds a copy of the node's cards as the one before left it."""
-        cards = Cards._make(column.take(ids.ravel()) for column in self._states.cards())
+        """Each container finds a copy of the node's cards as the one before left it."""
+        cards = self._states.cards(ids.ravel())
         slots = np.arange(ids.size).reshape(ids.shape)
         for ask in asks:
             loss, after = self._on(cards, ask)
@@ -121,6 +129,7 @@ class Losses:
 
 def _new_shape(shape: Shape) -> tuple[_Memo, Numbers]:
     cpu, ram, asks = shape
+    # Some card must hold each ask. Any one will do for a first look.
     least = cpu, ram, *(max(asks)[1:] if asks else (0, 0))
     return _Memo(1, _UNPRICED), np.array(least, np.float64)[:, None]
 

@@ -2,8 +2,6 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Iterator
-from itertools import islice
 
 from gpuslice_core.model.card_filter import ANY_CARD, CardFilter
 from gpuslice_core.model.pod import Needs
@@ -19,7 +17,6 @@ from gpuslice_core.placement.room import Space
 from gpuslice_core.placement.table import Costs
 
 _REMEMBERED = 256  # Shapes of pod.
-_EXPECTED = 32  # The latest of them are kept priced while there is nothing else to do.
 
 
 class Pack:
@@ -48,11 +45,6 @@ class Pack:
             self._recent.popitem(last=False)
         return self._current().of(shape).take(self._states.of_node)
 
-    def work_ahead(self) -> Iterator[None]:
-        for shape in list(islice(reversed(self._recent), _EXPECTED)):
-            self._current().of(shape)
-            yield
-
     def card_cost(self, space: Space, request: Request) -> tuple[float, ...]:
         after = space.after(request)
         if self._losses is None:
@@ -73,6 +65,7 @@ class Pack:
             or len(states.builds) > self._builds
         ):
             self._fade()
+            self._losses = None  # They go by ids, which are about to change.
             states.compact()
             self._losses = Losses(states, Prices(self._cluster, states, self._demand, self._starts))
             self._clock, self._builds = self._cluster.clock, len(states.builds)

@@ -13,7 +13,10 @@ from gpuslice_core.placement.room import Space
 
 GRID = 101  # Leftovers are whole percents.
 _NO_CARD = Space(1, -1, -1)
-_OF_NODE = 7  # A state is this many numbers for its node, and then the id of each card.
+# A state is a column of numbers: the node's free CPU and RAM, the most memory and the most compute
+# that any card has free, the percents left on all cards, the empty cards, and the build. Below
+# those stands the id of each card.
+_OF_NODE = 7
 
 
 class Build(NamedTuple):
@@ -24,7 +27,7 @@ class Build(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """Some states."""
+    """A copy of some states."""
 
     cpu: Numbers
     ram: Numbers
@@ -113,8 +116,9 @@ class States:
         whole = table[5:].astype(np.intp)
         return Rows(table[0], table[1], table[4], whole[0], whole[1], whole[2:])
 
-    def cards(self, start: int = 0) -> Cards:
-        table = self._cards.table[:, start : len(self._cards.keys)]
+    def cards(self, which: slice | Whole = slice(None)) -> Cards:
+        """A copy, unless `which` is a slice."""
+        table = self._cards.table[:, : self.card_count][:, which]
         whole = table[3:].astype(np.intp)
         return Cards(table[0], table[1], table[2], whole[0], whole[1])
 
