@@ -1,10 +1,11 @@
 """gpuslice beside kube-scheduler and beside bare Bindings, on one real API server.
 
-Usage: python -m benchmarks.speed [burst | steady | mixed | crowd | scale]...
+Usage: python -m benchmarks.speed [burst | steady | mixed | novel | crowd | scale]...
 """
 
 import asyncio
 import json
+import random
 import statistics
 import sys
 import tempfile
@@ -85,8 +86,8 @@ async def scheduling(world, who):
         )
 
 
-def request(name, gib=4):
-    return pod(name, memory=f"{gib}Gi", cpu=1)
+def request(name, mib=4096):
+    return pod(name, memory=f"{mib}Mi", cpu=1)
 
 
 async def bind_bare(world):
@@ -114,7 +115,7 @@ async def burst(world):
     return {"pods a second": rates}
 
 
-async def latencies(world, bound, count, sizes=(4,)):
+async def latencies(world, bound, count, sizes=(4096,)):
     await world.add(request("warm"))
     await eventually(lambda: "warm" in bound, timeout=120)
     created = {}
@@ -132,7 +133,7 @@ def summary(waits):
     return {"median": round(statistics.median(waits), 1), "p99": round(p99, 1)}
 
 
-async def steady(world, sizes=(4,)):
+async def steady(world, sizes=(4096,)):
     """From the request that creates a pod to its Binding, at 20 pods a second.
 
     The two take turns, so that a slow spell of the machine meets both.
@@ -145,8 +146,14 @@ async def steady(world, sizes=(4,)):
 
 
 async def mixed(world):
-    """The same, but no pod is like the one before it, so none was decided ahead."""
-    return {"of 14 sizes": await steady(world, range(1, 15))}
+    """The same, with 14 sizes in turn."""
+    return {"of 14 sizes": await steady(world, range(1024, 15 * 1024, 1024))}
+
+
+async def novel(world):
+    """The same, but no pod is like any before it, so none was decided ahead."""
+    sizes = random.Random(0).sample(range(1024, 15 * 1024), 200)
+    return {"each of a new size": await steady(world, sizes)}
 
 
 async def crowd(world):
@@ -188,4 +195,4 @@ async def main(parts):
 
 
 if __name__ == "__main__":
-    uvloop.run(main(sys.argv[1:] or ["burst", "steady", "mixed", "crowd", "scale"]))
+    uvloop.run(main(sys.argv[1:] or ["burst", "steady", "mixed", "novel", "crowd", "scale"]))
