@@ -10,8 +10,10 @@ from gpuslice_core.bus import streams
 from gpuslice_core.bus.store import RedisSettings, Refusal, Store, StoreDown
 from gpuslice_core.bus.tail import Tail
 from gpuslice_core.ledger import reservations, snapshots
+from gpuslice_core.placement import prepared
 from tests.support.builders import node, pod
 from tests.support.stage import Stage
+from tests.support.world import eventually
 
 
 async def express(store, *commands):
@@ -66,6 +68,16 @@ async def test_the_read_that_brings_news_of_a_pod_brings_the_pod(stage, bare, mo
     await allocator.cycle()
     assert await reservations.get(stage.store, uid)
     assert uid not in asked
+
+
+async def test_an_idle_allocator_decides_ahead_for_each_recent_kind(stage, bare, monkeypatch):
+    place, models = prepared.place, []
+    monkeypatch.setattr(prepared, "place", lambda *args: models.append(args[1]) or place(*args))
+    await bare.add_at_once([pod("a", memory="1Gi"), pod("b", memory="2Gi")])
+    await stage.mirror()
+    await Allocator(stage.store, "pack").cycle()
+    await eventually(lambda: len(models) == 2)
+    assert {model.pod.needs.requests[0].memory_mib for model in models} == {1024, 2048}
 
 
 @pytest.mark.parametrize("meanwhile", [[], [node("n2", [16])]], ids=["quiet", "news"])
