@@ -3,7 +3,7 @@ import random
 import pytest
 
 from gpuslice_core.placement import planner, prepared
-from tests.support.builders import holder, node, pod
+from tests.support.builders import container, holder, node, pod
 from tests.support.desk import Desk
 
 
@@ -38,6 +38,17 @@ def test_a_prepared_place_is_not_used_once_it_may_be_wrong(meanwhile, gib):
 
 def test_a_search_that_failed_is_not_repeated_after_every_pod(monkeypatch):
     desk = idle(Desk(node("n", [16]), pod("large", memory="10Gi")))
+    tried = []
+    monkeypatch.setattr(prepared, "place", lambda _, waiting, *rest: tried.append(waiting.uid))
+    idle(desk.add(pod("small", memory="1Gi")))
+    assert tried == ["small"]
+
+
+def test_neither_is_a_long_one_that_succeeded(monkeypatch):
+    nearly = node("nearly", [{"memoryMiB": 16_000 + i} for i in range(8)])
+    nine = [container(f"c{i}", memory=f"{9000 + 10 * i}Mi") for i in range(9)]
+    desk = idle(Desk(nearly, node("roomy", [81] * 2), pod("hard", containers=nine)))
+    assert desk.node_of("hard") == "roomy"
     tried = []
     monkeypatch.setattr(prepared, "place", lambda _, waiting, *rest: tried.append(waiting.uid))
     idle(desk.add(pod("small", memory="1Gi")))

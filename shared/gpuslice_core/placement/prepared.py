@@ -13,6 +13,7 @@ from gpuslice_core.placement.place import Placement, Unfinished, place
 from gpuslice_core.placement.policies import Policies
 
 _EXPECTED = 16  # Each costs an idle allocator one decision for each pod that it places.
+_FEW_TRIES = 100
 
 _Likeness = tuple[bytes, str]
 
@@ -42,11 +43,13 @@ class Prepared:
                 return
             if likeness in self._places:
                 continue
+            effort = Effort()
             with suppress(Unfinished):
                 policy = self._policies.of(model.pod.needs)
-                if found := place(self._cluster, model, policy, set(), Effort()):
+                if found := place(self._cluster, model, policy, set(), effort):
                     self._places[likeness] = found
-            if likeness not in self._places:  # A search that fails is the costly kind.
+            # A search that failed or was long is too costly to repeat after every pod.
+            if likeness not in self._places or effort.tries > _FEW_TRIES:
                 self._recent.pop(likeness, None)
             yield
 
