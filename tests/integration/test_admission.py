@@ -14,7 +14,7 @@ from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import Refused
 from tests.support import checker
 from tests.support.builders import holder, node, pod
-from tests.support.world import cards, collection, eventually, pod_path
+from tests.support.world import cards, collection, doctor, eventually, pod_path
 
 ASSIGNMENT = "gpuslice.io/assignment"
 
@@ -99,13 +99,22 @@ async def test_a_certificate_from_a_folder_is_served_and_followed(admitting, tmp
         "webhook", f"--webhook-listen={address}", f"--tls-dir={tmp_path}", ready=False
     )
     await world.unready("webhook", "needs tls.crt and tls.key")
-    for _ in range(2):
+
+    async def doctor_advises(fix):
+        probe = f"--probe=127.0.0.1:{world.process('webhook').port}"
+        _, said = await doctor(f"--kubeconfig={world.cluster.kubeconfig}", probe)
+        return fix in said["error"]
+
+    await eventually(lambda: doctor_advises("may reach its port"))
+    for first in (True, False):
+        served = len(world.logged("webhook", "serving certificate"))
         (issued := Pki(tmp_path / "issuer")).create()
         shutil.copy(issued.certificate, tmp_path / "tls.crt")
         shutil.copy(issued.key, tmp_path / "tls.key")
-        served = len(world.logged("webhook", "serving certificate"))
-        await webhooks.trust(world.api, "gpuslice", issued.certificate.read_bytes())
         await eventually(lambda n=served: len(world.logged("webhook", "serving certificate")) > n)
+        if first:
+            await eventually(lambda: doctor_advises("caBundle"))
+        await webhooks.trust(world.api, "gpuslice", issued.certificate.read_bytes())
         await world.process("webhook").wait_until(lambda: lanes.check_webhook(world.api))
 
 

@@ -11,6 +11,11 @@ from gpuslice_core.model import names
 from gpuslice_core.model.objects import Object
 
 _POLICIES = {"gpuslice-assignment", "gpuslice-binding", "gpuslice-lanes"}
+_REACH = "See that the webhook is ready, and that the API server may reach its port 9443."
+_TRUST = (
+    "The caBundle of the MutatingWebhookConfiguration must vouch for the webhook's certificate. "
+    "The webhook, or else cert-manager, sets it within seconds: if this lasts, see its log."
+)
 
 
 async def check(api: Api, has_policies: bool, outside: bool) -> AsyncIterator[Finding]:
@@ -34,7 +39,7 @@ async def _dry_run(api: Api, outside: bool) -> Finding:
             raise
         routed = False
     except Outage as error:
-        fix = "See that the webhook is ready, and that the API server may reach its port 9443."
+        fix = _TRUST if "x509:" in str(error) else _REACH
         return Finding("webhook", "error", f"No GPU pod can be created. {error}", fix)
     if routed:
         return Finding("webhook", "ok", "A dry-run pod in the namespace default was routed.")
