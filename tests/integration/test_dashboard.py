@@ -101,6 +101,8 @@ async def test_what_users_wrote_stays_text(bare, visit):
         {"apiVersion": "v1", "kind": "Event", "metadata": {"name": "e", "namespace": "default"}}
         | {"type": "Warning", "reason": "NodeVanished", "source": {"component": "gpuslice"}}
         | {"involvedObject": victim["metadata"] | {"name": HOSTILE}, "message": HOSTILE}
+        # Events outlive their tests, and the page shows only the newest.
+        | {"lastTimestamp": victim["metadata"]["creationTimestamp"]}
     )
     page = await visit()
     for place in (".models", ".node .trouble", "#waiting", "#cleanups .name", "[name=model]"):
