@@ -91,7 +91,8 @@ def _ask(
     from gpuslice_core.kube.errors import ApiError
 
     async def main() -> list[str]:
-        async with asyncio.timeout(_PATIENCE), kubectl.api(flags) as api:
+        # In this order, loading the client does not use up our patience with the API server.
+        async with kubectl.api(flags) as api, asyncio.timeout(_PATIENCE):
             return await question(api)
 
     try:
