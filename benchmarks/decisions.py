@@ -17,7 +17,8 @@ from benchmarks.packing import trace
 from gpuslice.allocator.extender import Extender
 from gpuslice.allocator.routes import application
 from gpuslice.local import binaries, commands
-from gpuslice.local.process import Process, free_port
+from gpuslice.local.ports import free_port
+from gpuslice.local.process import Process
 from gpuslice.simulate.inputs import Inputs
 from gpuslice.simulate.run import Simulation
 from gpuslice_core.bus.store import RedisSettings, Store

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from gpuslice.local import binaries
 from gpuslice.local.cluster import LocalCluster
-from gpuslice.local.process import free_port
+from gpuslice.local.ports import free_port
 from gpuslice_core.kube.api import Api
 from tests.chaos.churn import Churn
 from tests.chaos.faults import REPLICAS, Faults

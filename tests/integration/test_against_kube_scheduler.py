@@ -11,7 +11,7 @@ import pytest
 from aiohttp import web
 
 from gpuslice.local import commands
-from gpuslice.local.process import free_port
+from gpuslice.local.ports import free_port
 from gpuslice_core.ledger import snapshots
 from gpuslice_core.placement.obstacles import candidates
 from gpuslice_core.placement.planner import Planner

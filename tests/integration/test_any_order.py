@@ -14,7 +14,8 @@ from gpuslice.allocator import service as allocator
 from gpuslice.allocator.copy import Rebuilt
 from gpuslice.binder.bind import Binder
 from gpuslice.local import commands
-from gpuslice.local.process import Process, free_port
+from gpuslice.local.ports import free_port
+from gpuslice.local.process import Process
 from gpuslice.watcher import mirror
 from gpuslice.watcher.rebuild import clear_the_ground
 from gpuslice_core.audit import audit

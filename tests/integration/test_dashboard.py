@@ -5,7 +5,7 @@ import pytest
 from playwright.async_api import expect
 
 from gpuslice.local.nodes import create_all
-from gpuslice.local.process import free_port
+from gpuslice.local.ports import free_port
 from gpuslice_core.kube import listing
 from tests.support.browser import chromium
 from tests.support.builders import holder, node, pod

@@ -9,7 +9,7 @@ import aiohttp
 import pytest
 import yaml
 
-from gpuslice.local.process import free_port
+from gpuslice.local.ports import free_port
 from tests.support import downloads
 from tests.support.builders import container, node, pod
 from tests.support.needs import require

@@ -6,7 +6,7 @@ import pytest
 
 from gpuslice.local import commands
 from gpuslice.local.cluster import readiness, until_ready
-from gpuslice.local.process import free_port
+from gpuslice.local.ports import free_port
 from tests.support.builders import holder, node, pod
 from tests.support.world import cards, eventually, gpuslice
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from gpuslice.local.process import free_port
+from gpuslice.local.ports import free_port
 from tests.kubelet.node import IMAGE, NAME
 from tests.support.installation import installed
 from tests.support.world import ROOT, doctor, eventually

@@ -9,7 +9,7 @@ from contextlib import suppress
 import aiohttp
 from aiohttp import web
 
-from gpuslice.local.process import free_port
+from gpuslice.local.ports import free_port
 from gpuslice_core.kube.api import Api
 
 

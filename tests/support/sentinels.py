@@ -2,7 +2,7 @@
 
 import redis.asyncio
 
-from gpuslice.local.process import free_port
+from gpuslice.local.ports import free_port
 from tests.support.world import eventually
 
 

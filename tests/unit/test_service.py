@@ -1,6 +1,6 @@
 import asyncio
 
-from gpuslice.local.process import free_port
+from gpuslice.local.ports import free_port
 from gpuslice_core.errors import Outage
 from gpuslice_core.runtime.service import keep_running, serve
 from tests.support.world import eventually

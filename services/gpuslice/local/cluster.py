@@ -14,7 +14,8 @@ import aiohttp
 from gpuslice.local import commands, lanes
 from gpuslice.local.manifests import DEFAULT_ACCOUNT
 from gpuslice.local.pki import Pki
-from gpuslice.local.process import Process, free_port
+from gpuslice.local.ports import free_port
+from gpuslice.local.process import Process
 from gpuslice_core.errors import InputError, Outage
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError

@@ -1,0 +1,35 @@
+"""Loopback ports that no other local cluster on this machine is given."""
+
+import random
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+
+from gpuslice_core.errors import Outage
+
+# Below the ephemeral range, so that no outgoing connection takes a port during a restart.
+_BLOCKS = range(20000, 32000, 50)
+
+
+def _claimed() -> Iterator[int]:
+    """A port lies unused until its process is up, so finding it free is not enough.
+
+    Whoever holds a block's first number as a UDP port owns its TCP ports, until they exit.
+    """
+    with ExitStack() as claims:
+        for first in random.SystemRandom().sample(_BLOCKS, len(_BLOCKS)):
+            claim = claims.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            with suppress(OSError):
+                claim.bind(("127.0.0.1", first))
+                yield from range(first, first + _BLOCKS.step)
+
+
+_ours = _claimed()
+
+
+def free_port() -> int:
+    for port in _ours:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise Outage(f"No port from {_BLOCKS.start} to {_BLOCKS.stop - 1} is free on 127.0.0.1.")
