@@ -25,6 +25,9 @@ class Card(Record, frozen=True):
     healthy: bool
     shared_memory: bool = False  # Its memory is the node's RAM.
     problem: str = ""  # Why it is not healthy.
+    # Held by processes that have no booking, such as a desktop or a plain container.
+    outside_mib: Mebibytes = field(name="outsideMiB", default=0)
+    exclusive: bool = False  # Its compute mode is EXCLUSIVE_PROCESS: one process at a time.
 
 
 class _Inventory(Record, frozen=True):
