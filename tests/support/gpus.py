@@ -10,7 +10,8 @@ class Gpus:
         self._state = folder / "nvml.txt"
         self.env = {"LD_LIBRARY_PATH": str(folder), "FAKE_NVML": str(self._state)}
         library, source = folder / "libnvidia-ml.so.1", Path(__file__).with_name("nvml.c")
-        subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+        flags = ["-shared", "-fPIC", f"-Wl,-soname,{library.name}"]
+        subprocess.run(["cc", *flags, "-o", library, source, "-ldl"], check=True)
         self.reset()
 
     def reset(self, *cards):

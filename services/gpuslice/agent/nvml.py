@@ -1,31 +1,50 @@
-"""All that knows NVML. Every call may block, so the agent makes them in a thread."""
+"""All that knows NVML. Every call may block, so the agent makes them in a thread.
 
+`make hardware` runs this file where nothing is installed, so pynvml is its only dependency.
+"""
+
+import ctypes
+import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pynvml
-import structlog
 from pynvml import NVMLError
 
 from gpuslice_core.model.quantity import MIB
 
-log = structlog.get_logger()
 _T = TypeVar("_T")
 
-_RUNTIME = "The agent's pod needs the NVIDIA runtime (runtimeClassName: nvidia, as in the overlays)"
 _START_FAILURES = {
-    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: f"{_RUNTIME}, and the node the driver and the container "
-    "toolkit; then delete the pod. On a node without GPUs there is nothing to do.",
+    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "The agent's pod was not given the driver. Set the "
+    "chart's `platform`, or run the pod under the NVIDIA runtime (runtimeClassName: nvidia). "
+    "On a node without GPUs there is nothing to do.",
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "Load the NVIDIA kernel module on the node.",
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "The driver was upgraded. Reboot the node.",
 }
 _UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 
+_RECOVERY_ACTION = 230  # NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, which nvidia-ml-py 12.560 lacks.
+_RECOVERIES = {
+    1: "a reset of the card",
+    2: "a reboot of the node",
+    3: "an end to its peer-to-peer traffic",
+    4: "a drain and a reset of the card",
+    5: "a recovery of its IMEX domain",
+    6: "a reset of its bus",
+    7: "a reboot of the system",
+}
+
 
 class NoNvml(Exception):
     """The message names the cause and the likely fix."""
+
+    def __init__(self, message: str, no_library: bool = False) -> None:
+        super().__init__(message)
+        self.no_library = no_library
 
 
 @dataclass(frozen=True)
@@ -37,25 +56,33 @@ class Reading:
     reserved_mib: int = 0
     mig: bool = False
     fault: str = ""
+    minor: int | None = None  # The N of /dev/nvidiaN, which need not be the index.
+    exclusive: bool = False  # Its compute mode admits one process at a time.
+    deaf: str = ""  # Why its XID errors will go unseen.
 
 
 class Nvml:
     def __init__(self) -> None:
-        self._started = False
+        self.started = False
         self._events: Any = None
         self._handles: dict[str, Any] = {}
-        self._watched: dict[str, bool] = {}
+        self._watched: set[str] = set()
+        self._deaf: dict[str, str] = {}
         self._spoilers: set[str] = set()  # Another try would cost the others their events again.
 
-    def read(self) -> list[Reading]:
+    def read(self, library: Path | None = None) -> list[Reading]:
+        """`library` is NVML's file, for when the dynamic linker would not find it."""
         try:
-            if not self._started:
+            if not self.started:
+                if library:
+                    _preload(library)
                 pynvml.nvmlInit()
-                self._started = True
+                self.started = True
             count = pynvml.nvmlDeviceGetCount()
         except NVMLError as error:
             fix = _START_FAILURES.get(error.value, "See whether nvidia-smi works on the node.")
-            raise NoNvml(f"NVML cannot be used ({error}). {fix}") from None
+            no_library = error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
+            raise NoNvml(f"NVML cannot be used ({error}). {fix}", no_library) from None
         return [self._read(index) for index in range(count)]
 
     def xids(self) -> Iterator[tuple[str | None, int]]:
@@ -89,39 +116,59 @@ class Nvml:
             self._handles[uuid] = handle
             mig_now, _ = _optional(lambda: pynvml.nvmlDeviceGetMigMode(handle), (0, 0))
             model = pynvml.nvmlDeviceGetName(handle)
+            minor = _optional(lambda: pynvml.nvmlDeviceGetMinorNumber(handle), None)
             if mig_now:
-                return Reading(index, uuid, model, mig=True)
-            return Reading(index, uuid, model, *_memory(handle), fault=_awaits_reset(handle))
+                return Reading(index, uuid, model, mig=True, minor=minor)
+            mode = _optional(lambda: pynvml.nvmlDeviceGetComputeMode(handle), None)
+            return Reading(
+                index,
+                uuid,
+                model,
+                *_memory(handle),
+                fault=_awaits_reset(handle) or _awaits_recovery(handle) or _prohibited(mode, uuid),
+                minor=minor,
+                exclusive=mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
+                deaf=self._deaf.get(uuid, ""),
+            )
         except (NVMLError, UnicodeDecodeError) as error:
             return Reading(index, fault=f"NVML cannot read it ({error})")
 
     def _watch(self, uuid: str, handle: Any) -> None:
         """A card that cannot report XIDs is still usable. Each scan tries again."""
-        if self._watched.get(uuid) or uuid in self._spoilers:
+        if uuid in self._watched or uuid in self._spoilers:
             return
         try:
             self._events = self._events or pynvml.nvmlEventSetCreate()
             kind = pynvml.nvmlEventTypeXidCriticalError
             pynvml.nvmlDeviceRegisterEvents(handle, kind, self._events)
         except NVMLError as error:
-            if uuid not in self._watched:
-                log.warning("XID errors will go unseen", card=uuid, cause=str(error))
-            self._watched[uuid] = False
+            self._deaf[uuid] = str(error)
             if error.value == pynvml.NVML_ERROR_UNKNOWN and self._events:
                 self._spoilers.add(uuid)
                 self._replace_events()
         else:
-            self._watched[uuid] = True
+            self._watched.add(uuid)
+            self._deaf.pop(uuid, None)
 
     def _replace_events(self) -> None:
         """After an unknown error NVML leaves the whole set undefined, and wants it freed."""
         events, self._events = self._events, None
         with suppress(NVMLError):
             pynvml.nvmlEventSetFree(events)
-        watched = [uuid for uuid, is_watched in self._watched.items() if is_watched]
-        self._watched |= dict.fromkeys(watched, False)
+        watched, self._watched = self._watched, set()
         for uuid in watched:
             self._watch(uuid, self._handles[uuid])
+
+
+def _preload(library: Path) -> None:
+    """pynvml opens NVML by its soname, which matches a library that is already loaded."""
+    try:
+        ctypes.CDLL(str(library.absolute()))
+    except OSError as error:
+        if not os.access(library, os.F_OK):
+            raise NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND) from None
+        fix = "See whether that file is the driver's library for this machine."
+        raise NoNvml(f"NVML cannot be used ({error}). {fix}") from None
 
 
 def _memory(handle: Any) -> tuple[int, int]:
@@ -150,6 +197,21 @@ def _awaits_reset(handle: Any) -> str:
         if pynvml.nvmlDeviceGetRetiredPagesPendingStatus(handle):
             return "it has bad memory, and needs a reset"
     return ""
+
+
+def _awaits_recovery(handle: Any) -> str:
+    """What the driver wants done after a fault. Older drivers do not say."""
+    with suppress(NVMLError):
+        (field,) = pynvml.nvmlDeviceGetFieldValues(handle, [_RECOVERY_ACTION])
+        if field.nvmlReturn == pynvml.NVML_SUCCESS and (action := field.value.uiVal):
+            return f"the driver asks for {_RECOVERIES.get(action, f'recovery action {action}')}"
+    return ""
+
+
+def _prohibited(mode: int | None, uuid: str) -> str:
+    if mode != pynvml.NVML_COMPUTEMODE_PROHIBITED:
+        return ""
+    return f"its compute mode is PROHIBITED (nvidia-smi -i {uuid} -c DEFAULT)"
 
 
 def _optional(call: Callable[[], _T], otherwise: _T) -> _T:
