@@ -134,3 +134,18 @@ def test_a_resize_counts_unless_the_kubelet_has_refused_it_for_good(reason, cpu)
     }
     resources = pod_resources(pod_object(pod("p", cpu=1000, gpu=1) | {"status": status}))
     assert resources == {"cpu": cpu, "gpuslice.io/gpu": 1, "pods": 1}
+
+
+@pytest.mark.parametrize("text", ["{", "[" * 100_000, '{"main": {"memoryPPB": -1}}'])
+def test_broken_exact_shares_stop_a_waiting_pod_and_cost_a_bound_one_nothing(text):
+    broken = {"gpuslice.io/exact-shares": text}
+    assert "exact-shares cannot be read" in needs(memory="4Gi", annotations=broken).problem
+    manifest = holder("p", "n", 0, 4)
+    intact = read_booking(pod_object(manifest))
+    manifest["metadata"]["annotations"] = manifest["metadata"]["annotations"] | broken
+    assert read_booking(pod_object(manifest)) == intact
+
+
+def test_exact_shares_cannot_make_a_whole_card_less():
+    shares = {"gpuslice.io/exact-shares": '{"main": {"memoryPPB": 1, "compute": 0}}'}
+    assert needs(gpu=1, annotations=shares) == needs(gpu=1)

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from gpuslice_core.model.entries import NodeEntry
+from gpuslice_core.model.request import Request
 from gpuslice_core.placement.cards import Effort
 from gpuslice_core.placement.pack import losses, worth
 from gpuslice_core.placement.pack.demand import Demand
@@ -103,7 +104,8 @@ def test_remembered_losses_are_those_that_pricing_each_nodes_own_cards_gives(mon
         if i % 2:
             desk.remove(chance.choice(sorted(desk.placed)))
         states.update()
-        shape = 1000, 0, (chance.choice([(1, 4096, 0), (2, 3000, 30), (1, 0, 100), (3, 0, 50)]),)
+        asked = chance.choice([(1, 4096, 0), (2, 3000, 30), (1, 0, 100), (3, 0, 50)])
+        shape = 1000, 0, (losses.Ask.of(Request("main", *asked)),)
         remembered = kept.of(shape)[: len(states)]
         with monkeypatch.context() as patch:
             patch.setattr(losses.Losses, "_taken", losses.Losses._in_turn)

@@ -41,7 +41,7 @@ class Simulation:
     def volume(self, pod: Pod) -> float:
         """In percent of the cluster's cards. Memory counts as a share of the mean card."""
         cards = sum(
-            request.cards * Slice(request.memory_mib, request.percent).share_of(self._mean_mib)
+            request.cards * Slice.of(request).share_of(self._mean_mib)
             for request in running(pod.needs.requests)
         )
         return 100 * cards / self.cards

@@ -9,7 +9,7 @@ _LARGEST_GIB, _SMALLEST_MIB = 400, 100  # Beyond these, the other unit is likeli
 
 def translate(pod: PodObject, unit_mib: int) -> Translation:
     result = Translation()
-    for container, amounts in spoken(pod, (_MEMORY,)):
+    for container, amounts in spoken(pod, (_MEMORY,), units_mib={_MEMORY: unit_mib}):
         if not (amount := amounts[_MEMORY]):
             continue
         result.asks[container] = Ask(1, amount * unit_mib)

@@ -11,7 +11,7 @@ _BLOCK_MIB = 256
 
 def translate(pod: PodObject, _: int) -> Translation:
     result = Translation()
-    for container, amounts in spoken(pod, (_CORE, _MEMORY)):
+    for container, amounts in spoken(pod, (_CORE, _MEMORY), units_mib={_MEMORY: _BLOCK_MIB}):
         core, blocks = amounts.get(_CORE, 0), amounts.get(_MEMORY, 0)
         if not core:
             if blocks:

@@ -16,6 +16,7 @@ MODELS_NOT_CONTAINING = "gpuslice.io/models-not-containing"
 GPUS = "gpuslice.io/gpus"
 NOT_GPUS = "gpuslice.io/not-gpus"
 ORIGINAL = "gpuslice.io/original"  # What a dialect said.
+EXACT_SHARES = "gpuslice.io/exact-shares"  # Refines translated requests. Its form is internal.
 WOKEN = "gpuslice.io/woken"  # Changed to make kube-scheduler try a pod again.
 POLICY = "gpuslice.io/policy"
 WRITTEN_BY_USERS = (CAPS, MODELS, MODELS_CONTAINING, MODELS_NOT_CONTAINING, GPUS, NOT_GPUS, POLICY)

@@ -7,7 +7,7 @@ from gpuslice_core.model.card_filter import ANY_CARD, CardFilter, read_card_filt
 from gpuslice_core.model.lane import has_claims, kube_lane_features
 from gpuslice_core.model.objects import MAX_POD_BYTES, PodObject, PodRef, PodSpec
 from gpuslice_core.model.record import Record
-from gpuslice_core.model.request import Request, read_requests
+from gpuslice_core.model.request import Request, read_requests, refined
 from gpuslice_core.model.resources import Amounts, containers, host_ports, pod_resources
 from gpuslice_core.model.selectors import AntiAffinity, HostPort, NodeRules, selector_of
 
@@ -60,6 +60,7 @@ def read_pod(pod: PodObject) -> Pod:
     except InputError as error:
         requests, problem = (), str(error)
     try:
+        requests = refined(requests, meta.annotations)
         read_caps(meta.annotations)  # Better that it waits now than fails on its node.
     except InputError as error:
         problem = str(error)

@@ -1,9 +1,13 @@
 """A request: what one container asks of cards."""
 
+from collections.abc import Mapping
+
 from msgspec import field
+from msgspec.structs import replace
 
 from gpuslice_core.errors import InputError
 from gpuslice_core.model import names
+from gpuslice_core.model.exact import AS_WRITTEN, PERCENT_PPB, WHOLE_PPB, Exact, read_exact_shares
 from gpuslice_core.model.inventory import MAX_CARD_MIB, MAX_CARDS
 from gpuslice_core.model.objects import Container, PodSpec
 from gpuslice_core.model.quantity import MIB, format_mib, mebibytes, units
@@ -15,11 +19,14 @@ MAX_GPU_CONTAINERS = 64
 
 
 class Request(Record, frozen=True):
+    """The fields are as the pod has them. The properties say what that takes of a card."""
+
     container: str
     cards: int
     memory_mib: int = field(name="memoryMiB", default=0)
     compute: int = 0
     role: Role = Role.MAIN
+    exact: Exact = AS_WRITTEN
 
     @property
     def whole(self) -> bool:
@@ -28,22 +35,44 @@ class Request(Record, frozen=True):
     @property
     def percent(self) -> int:
         """The compute that is booked on each card."""
+        if self.exact.compute is not None:
+            return self.exact.compute
         return self.compute or (0 if self.memory_mib else 100)
+
+    @property
+    def least_compute(self) -> int:
+        """The compute that a card must have free."""
+        return self.percent or int(self.exact.needs_free_compute)
+
+    @property
+    def least_mib(self) -> int:
+        """The memory booked on any card. A tiny fraction takes 1, or its card would look idle."""
+        return self.memory_mib or int(self.exact.memory_ppb > 0)
+
+    @property
+    def memory_ppb(self) -> int:
+        """The fraction of a card's memory that is booked, if that is more than `least_mib`."""
+        implied = 0 if self.memory_mib else self.compute or 100
+        return self.exact.memory_ppb or implied * PERCENT_PPB
 
     def memory_on(self, card_mib: int) -> int:
         """The memory that is booked on a card of this size."""
-        return self.memory_mib or card_mib * self.percent // 100
+        return max(self.least_mib, card_mib * self.memory_ppb // WHOLE_PPB)
 
     def __str__(self) -> str:
         if self.whole:
             return counted(self.cards, "whole card")
         parts = [format_mib(self.memory_mib)] if self.memory_mib else []
-        parts += [f"{self.compute}% compute"] if self.compute else []
+        if ppb := self.exact.memory_ppb:
+            floor = f" (at least {parts[0]})" if parts else ""
+            parts = [f"{ppb / PERCENT_PPB:g}% of a card's memory{floor}"]
+        if self.least_compute:
+            parts.append(f"{self.percent}% compute" if self.percent else "some free compute")
         return " and ".join(parts) + (f" on each of {self.cards} cards" if self.cards > 1 else "")
 
 
 def read_requests(spec: PodSpec) -> tuple[Request, ...]:
-    """The pod's requests, in the order in which its containers start."""
+    """What the pod's resources ask for, in the order in which its containers start."""
     requests = []
     for role, container in containers(spec):
         try:
@@ -56,6 +85,16 @@ def read_requests(spec: PodSpec) -> tuple[Request, ...]:
             f"{len(requests)} containers ask for cards; the limit is {MAX_GPU_CONTAINERS} in a pod."
         )
     return tuple(requests)
+
+
+def refined(requests: tuple[Request, ...], annotations: Mapping[str, str]) -> tuple[Request, ...]:
+    """With the pod's exact shares. Whole cards stay whole, since an agent lets nobody share one."""
+    if not (shares := read_exact_shares(annotations)):
+        return requests
+    return tuple(
+        each if each.whole else replace(each, exact=shares.get(each.container, AS_WRITTEN))
+        for each in requests
+    )
 
 
 def _read_request(role: Role, container: Container) -> Request | None:

@@ -48,6 +48,8 @@ def _in_search_order(requests: Sequence[Request]) -> list[Request]:
     """Main containers all run together, so their order is free, and largest first fails soonest."""
     main = [request for request in requests if request.role is Role.MAIN]
     main.sort(key=lambda request: (request.percent, request.memory_mib), reverse=True)
+    # One that needs free compute but books none must look before its siblings book it all.
+    main.sort(key=lambda request: request.least_compute == request.percent)
     return [request for request in requests if request.role is not Role.MAIN] + main
 
 

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from gpuslice_core.model import names
 from gpuslice_core.model.card_filter import ANY_CARD
+from gpuslice_core.model.exact import PERCENT_PPB
 from gpuslice_core.model.node import PASSING_TAINTS
 from gpuslice_core.model.pod import Pod
 from gpuslice_core.model.quantity import MIB, format_mib
+from gpuslice_core.model.request import Request
 from gpuslice_core.model.selectors import NodeRules, Toleration
 from gpuslice_core.model.text import counted, quoted, some_of
 from gpuslice_core.placement.cluster import Cluster
@@ -30,8 +32,7 @@ def edits(cluster: Cluster, pod: Pod) -> Iterator[str]:
         return fit(cluster, replace(pod, needs=replace(needs, **changed))) is not None
 
     def fits_capped(field: str, cap: int) -> bool:
-        capped = (replace(r, **{field: min(getattr(r, field), cap)}) for r in needs.requests)
-        return fits(requests=tuple(capped))
+        return fits(requests=tuple(_capped(request, field, cap) for request in needs.requests))
 
     def most(field: str) -> int:
         asked = max((getattr(request, field) for request in needs.requests), default=0)
@@ -44,7 +45,8 @@ def edits(cluster: Cluster, pod: Pod) -> Iterator[str]:
     if mib := most("memory_mib"):
         yield f"Ask for at most {format_mib(mib)} of {names.MEMORY}."
     if percent := most("compute"):
-        yield f"Ask for at most {percent} of {names.COMPUTE}."
+        of = "% of a card" if any(map(_is_fraction, needs.requests)) else f" of {names.COMPUTE}"
+        yield f"Ask for at most {percent}{of}."
     if cards := most("cards"):
         yield f"Ask for at most {counted(cards, 'card')}."
     if milli := most_of("cpu", 1):
@@ -65,6 +67,20 @@ def edits(cluster: Cluster, pod: Pod) -> Iterator[str]:
             yield f"Tolerate the taint {key}."
     if needs.ports and fits(ports=()):
         yield "Use other host ports."
+
+
+def _is_fraction(request: Request) -> bool:
+    """Its owner wrote a fraction, from which the webhook derived the compute resource."""
+    return bool(request.exact.memory_ppb and not request.memory_mib)
+
+
+def _capped(request: Request, field: str, cap: int) -> Request:
+    if field == "compute" and _is_fraction(request):
+        exact = request.exact
+        ppb = min(exact.memory_ppb, cap * PERCENT_PPB)
+        compute = exact.compute and min(exact.compute, cap)
+        request = replace(request, exact=replace(exact, memory_ppb=ppb, compute=compute))
+    return replace(request, **{field: min(getattr(request, field), cap)})
 
 
 def _looser_rules(cluster: Cluster, rules: NodeRules, fits: Callable[[NodeRules], bool]) -> str:

@@ -24,7 +24,7 @@ class Space(NamedTuple):
         )
 
     def holds(self, request: Request) -> bool:
-        return self.memory >= request.memory_on(self.size) and self.compute >= request.percent
+        return self.memory >= request.memory_on(self.size) and self.compute >= request.least_compute
 
 
 class Room(NamedTuple):

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuslice_core.model.card_filter import ANY_CARD, CardFilter
+from gpuslice_core.model.exact import WHOLE_PPB
 from gpuslice_core.model.node import Node
 from gpuslice_core.model.request import Request
 from gpuslice_core.placement.room import Room
@@ -20,6 +21,14 @@ def grown(array: NDArray[_Scalar], shape: tuple[int, ...], fill: Any = 0) -> NDA
     larger = np.full(shape, fill, dtype=array.dtype)
     larger[tuple(slice(length) for length in array.shape)] = array
     return larger
+
+
+def memory_on(sizes: NDArray[Any], least_mib: int, memory_ppb: int) -> NDArray[Any] | int:
+    """`Request.memory_on`, for many cards at once."""
+    if not memory_ppb:
+        return least_mib
+    booked: NDArray[Any] = np.maximum(sizes.astype(np.int64) * memory_ppb // WHOLE_PPB, least_mib)
+    return booked
 
 
 class Table:
@@ -82,10 +91,13 @@ class Table:
             cards &= ~np.isin(self._uuid, [hash(uuid) for uuid in allowed.not_uuids])
         return cards
 
-    def memory_after(self, request: Request) -> NDArray[np.int32]:
+    def memory_after(self, request: Request) -> NDArray[np.signedinteger]:
         """Negative on cards whose memory is short."""
-        return self.memory - (request.memory_mib or self.size * request.percent // 100)
+        after: NDArray[np.signedinteger] = self.memory - memory_on(
+            self.size, request.least_mib, request.memory_ppb
+        )
+        return after
 
     def holding(self, request: Request, allowed: CardFilter) -> Mask:
-        enough = (self.memory_after(request) >= 0) & (self.compute >= request.percent)
+        enough = (self.memory_after(request) >= 0) & (self.compute >= request.least_compute)
         return self.cards_of(allowed) & enough

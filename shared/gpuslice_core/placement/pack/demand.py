@@ -3,9 +3,10 @@
 import math
 from collections import defaultdict
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from gpuslice_core.model.card_filter import CardFilter
+from gpuslice_core.model.exact import PERCENT_PPB
 from gpuslice_core.model.request import Request
 from gpuslice_core.model.resources import Amounts, Role
 
@@ -16,7 +17,11 @@ class Slice(NamedTuple):
     """What a request takes of one card."""
 
     memory_mib: float
-    percent: float
+    percent: float  # Of its compute or of its memory, whichever is more.
+
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        return cls(request.memory_mib, max(request.percent, request.memory_ppb / PERCENT_PPB))
 
     def share_of(self, card_mib: float) -> float:
         """Whichever runs out first counts. Above 1 if the card is too small."""
@@ -47,12 +52,10 @@ class Demand:
         if not (lasting := running(requests)):
             return
         for request in lasting:
-            self.slices[Slice(request.memory_mib, request.percent)] += request.cards
+            self.slices[Slice.of(request)] += request.cards
         # A pod of several containers counts as its largest, with all of the pod's CPU and memory.
-        main = max(
-            lasting, key=lambda request: (request.cards, request.percent, request.memory_mib)
-        )
-        sizes = main.memory_mib, main.percent, resources.get("cpu", 0), resources.get("memory", 0)
+        main = max(lasting, key=lambda r: (r.cards, Slice.of(r).percent, r.memory_mib))
+        sizes = *Slice.of(main), resources.get("cpu", 0), resources.get("memory", 0)
         sums = self._sums.setdefault((main.cards, allowed, _bucket(sizes)), [0.0] * 5)
         for i, amount in enumerate((1, *sizes)):
             sums[i] += amount
@@ -74,7 +77,7 @@ class Demand:
 
 
 @lru_cache(1024)
-def _bucket(sizes: tuple[int, int, int, int]) -> tuple[int, ...]:
+def _bucket(sizes: tuple[float, float, int, int]) -> tuple[int, ...]:
     """Finest for the card, and coarsest for memory."""
     return tuple(round(k * math.log2(n or 1)) for k, n in zip((2, 2, 1, 0.5), sizes, strict=True))
 

@@ -6,13 +6,15 @@ are usually few, and then it is the number of numpy calls that takes the time.
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from gpuslice_core.model.request import Request
 from gpuslice_core.placement.pack.distinct import Numbers, Whole
 from gpuslice_core.placement.pack.prices import Prices
 from gpuslice_core.placement.pack.states import Cards, States
-from gpuslice_core.placement.table import Costs, grown
+from gpuslice_core.placement.table import Costs, grown, memory_on
 
 _FULLER_FIRST = 0.0003 / 8  # For each free card. It settles what prices leave nearly even.
 _TIGHTEST_FIRST = 1e-9
@@ -22,7 +24,20 @@ _MOST_ASKS = 64
 _FEW_CARDS = 2000  # Pricing so many takes little longer than pricing one.
 
 
-Ask = tuple[int, int, int]  # So many cards, with this memory and this percent of each.
+class Ask(NamedTuple):
+    """What of a `Request` decides its price."""
+
+    cards: int
+    least_mib: int
+    least_compute: int
+    memory_ppb: int
+    percent: int
+
+    @classmethod
+    def of(cls, r: Request) -> Self:
+        return cls(r.cards, r.least_mib, r.least_compute, r.memory_ppb, r.percent)
+
+
 Shape = tuple[int, int, tuple[Ask, ...]]  # All that a price depends on: CPU, RAM and asks.
 _Taken = Iterator[tuple[Numbers, Numbers]]  # For each state, a card's loss, and 1 if it was empty.
 
@@ -62,7 +77,7 @@ class Losses:
 
     def _compute(self, states: Whole, shape: Shape) -> Costs:
         cpu, ram, asks = shape
-        if any(cards > self._states.width for cards, _, _ in asks):
+        if any(ask.cards > self._states.width for ask in asks):
             return np.full(len(states), _UNPRICED)
         rows, before = self._states.rows(states), self._before().take(states, axis=1)
         room, empties = before[0], rows.empties
@@ -100,7 +115,7 @@ class Losses:
             cards = self._states.cards(slice(memo.known, None))
             memo.extend_to(self._states.card_count)[:] = self._on(cards, ask)[0], cards.left == 100
         loss, empty = memo.table[0], memo.table[1]
-        for best in _best(loss, ids, ask[0]):
+        for best in _best(loss, ids, ask.cards):
             yield loss.take(best), empty.take(best)
 
     def _in_turn(self, ids: Whole, asks: tuple[Ask, ...]) -> _Taken:
@@ -109,28 +124,28 @@ class Losses:
         slots = np.arange(ids.size).reshape(ids.shape)
         for ask in asks:
             loss, after = self._on(cards, ask)
-            for best in _best(loss, slots, ask[0]):
+            for best in _best(loss, slots, ask.cards):
                 yield loss[best], cards.left[best] == 100
                 for column, changed in zip(cards, after, strict=True):
                     column[best] = changed[best]
 
     def _on(self, cards: Cards, ask: Ask) -> tuple[Numbers, Cards]:
         """The worth that each card would lose, and what it would become."""
-        _, memory_mib, percent = ask
-        memory = cards.memory - (memory_mib or np.floor(cards.size * percent / 100))
-        compute = cards.compute - percent
+        memory = cards.memory - memory_on(cards.size, ask.least_mib, ask.memory_ppb)
+        compute = cards.compute - ask.percent
         share = np.minimum(memory * 100 / cards.size, compute)
         left = np.minimum(np.maximum(share + 0.5, 0.0), 99.0).astype(np.intp)
         after = Cards(cards.size, memory, compute, left, cards.curve)
         loss = self.prices.worth(cards) - self.prices.worth(after) + _TIGHTEST_FIRST * cards.left
-        loss[share < 0] = _UNPRICED  # If such a card is among the best, the price falls as far.
+        # If a card that is too full is among the best, the price falls as far.
+        loss[(memory < 0) | (cards.compute < ask.least_compute)] = _UNPRICED
         return loss, after
 
 
 def _new_shape(shape: Shape) -> tuple[_Memo, Numbers]:
     cpu, ram, asks = shape
     # Some card must hold each ask. Any one will do for a first look.
-    least = cpu, ram, *(max(asks)[1:] if asks else (0, 0))
+    least = cpu, ram, *((max(asks).least_mib, max(asks).least_compute) if asks else (0, 0))
     return _Memo(1, _UNPRICED), np.array(least, np.float64)[:, None]
 
 

@@ -9,7 +9,7 @@ from gpuslice_core.model.request import Request
 from gpuslice_core.model.resources import Amounts
 from gpuslice_core.placement.cluster import Cluster
 from gpuslice_core.placement.pack.demand import Demand, running
-from gpuslice_core.placement.pack.losses import Losses, Shape
+from gpuslice_core.placement.pack.losses import Ask, Losses, Shape
 from gpuslice_core.placement.pack.prices import Prices
 from gpuslice_core.placement.pack.states import States
 from gpuslice_core.placement.pack.worth import Curve
@@ -80,5 +80,5 @@ class Pack:
 
 
 def _shape(needs: Needs) -> Shape:
-    asks = [(ask.cards, ask.memory_mib, ask.percent) for ask in running(needs.requests)]
-    return needs.resources.get("cpu", 0), needs.resources.get("memory", 0), tuple(asks)
+    asks = tuple(map(Ask.of, running(needs.requests)))
+    return needs.resources.get("cpu", 0), needs.resources.get("memory", 0), asks
