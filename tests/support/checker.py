@@ -77,6 +77,7 @@ def free(nodes, pods):
 
 
 def overbooked(nodes, pods):
+    """Use outside gpuslice does not count: it may begin after a card was booked."""
     return [
         f"{name} is over by {-left} in {what}"
         for name, room in free(nodes, pods).items()
@@ -86,7 +87,7 @@ def overbooked(nodes, pods):
 
 
 def misassigned(nodes, pods):
-    """Bound pods whose assignment is not what they asked for."""
+    """Bound pods whose assignment is not what their resources ask for. Not for exact shares."""
     by_name = {node["metadata"]["name"]: cards(node) for node in nodes}
     wrong = []
     for pod in pods:
@@ -108,6 +109,11 @@ def waiting_but_fitting(nodes, pods):
     """For pods of one container, without node rules."""
     room = free(nodes, pods)
     inventories = {node["metadata"]["name"]: cards(node) for node in nodes}
+    for name, inventory in inventories.items():
+        for uuid, card in inventory.items():
+            room[name][uuid, "memoryMiB"] -= card.get("outsideMiB", 0)
+            if card.get("exclusive") and room[name][uuid, "memoryMiB"] < card["memoryMiB"]:
+                room[name][uuid, "memoryMiB"] = 0
     alike = defaultdict(list)
     for pod in pods:
         if not pod["spec"].get("nodeName") and "deletionTimestamp" not in pod["metadata"]:

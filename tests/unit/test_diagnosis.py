@@ -213,3 +213,19 @@ def test_free_memory_is_stranded_when_no_pod_could_use_it(cluster, waiting, free
     needs = [read_pod(pod_object(pod("p", **wish))).needs for wish in waiting]
     uses = census(Desk(*cluster).planner.cluster, needs)
     assert [(use.free_mib / 1024, use.stranded_mib / 1024) for use in uses] == free_and_stranded
+
+
+def test_outside_use_is_a_reason_to_wait_and_ending_it_is_advised():
+    cluster = (
+        node("n", [{"outsideMiB": 10240}]),
+        node("small", [{"memoryMiB": 99, "outsideMiB": 9}]),
+    )
+    found = why(pod("p", memory="12Gi"), *cluster)
+    assert (found.verdict, "processes outside gpuslice hold" in found.summary) == ("wait", True)
+    assert found.help == [
+        "Make room on node n: end the processes outside gpuslice that hold 10Gi of card 0 "
+        "(nvidia-smi lists them).",
+        "Ask for at most 6Gi of gpuslice.io/memory.",
+    ]
+    both = why(pod("p", memory="12Gi"), *cluster, holder("h", "n", 0, 5))
+    assert both.help[0].endswith("(nvidia-smi lists them). Other pods must leave too.")

@@ -224,3 +224,36 @@ def test_a_card_that_shares_the_nodes_ram_takes_from_it():
     assert desk.add(pod("a", compute=50, requests={"memory": "2Gi"})).node_of("a") == "n"
     assert desk.add(pod("b", requests={"memory": "3073Mi"})).node_of("b") is None
     assert desk.remove("a").node_of("b") == "n"
+
+
+@pytest.mark.parametrize("policy", ["pack", "binpack", "spread"])
+def test_outside_use_lessens_a_cards_room_but_not_its_size(policy):
+    desk = Desk(node("n", [{"outsideMiB": 10240}]), pod("a", compute=25), policy=policy)
+    assert desk.shares("a") == [("n-0", 4096, 25)]
+    desk.add(pod("b", memory="3Gi"))
+    assert "3Gi (2Gi free), with memory in use outside gpuslice (10Gi)." in desk.reasons["b"]
+    desk.add(pod("c", memory="2Gi"), pod("d", memory="1Gi"))
+    assert list(desk.placed) == ["a", "c"]
+    assert "1Gi (none free), with memory in use outside gpuslice (10Gi)." in desk.reasons["d"]
+
+
+def test_outside_use_is_named_only_on_cards_that_could_hold_the_pod():
+    desk = Desk(node("n", [{"outsideMiB": 1024}, 80]), pod("a", gpu=1), pod("b", memory="20Gi"))
+    assert desk.cards("a") == ["n-1"]
+    assert "outside" not in desk.reasons["b"]
+
+
+@pytest.mark.parametrize("policy", ["pack", "binpack", "spread"])
+def test_an_exclusive_card_takes_one_container_at_a_time(policy):
+    two = [container(name, memory="1Gi") for name in "xy"]
+    desk = Desk(node("n", [{"exclusive": True}]), pod("pair", containers=two), policy=policy)
+    desk.add(pod("a", memory="1Gi", initContainers=two), pod("b", memory="1Gi"))
+    assert list(desk.placed) == ["a"]
+    assert desk.shares("a") == [("n-0", 1024, 0)]
+    assert all("one container at a time" in desk.reasons[name] for name in ("pair", "b"))
+    assert list(desk.remove("a").placed) == ["b"]
+
+
+def test_an_outside_process_fills_an_exclusive_card():
+    desk = Desk(node("n", [{"exclusive": True, "outsideMiB": 300}]), pod("p", memory="1Gi"))
+    assert "in use outside gpuslice (300Mi)" in desk.reasons["p"]

@@ -99,8 +99,11 @@ def card_lines(card: CardView, width: int, wide: bool) -> Iterator[Text]:
         _bar(card.booked_compute, 100),
         f" {card.booked_compute:>3}%",
         f"  {free:<16} {plain(card.uuid)}" * wide,
+        ("  exclusive: one container at a time" * card.exclusive, "yellow"),
         (state, "red"),
     )
+    if card.outside_memory_mib:
+        yield Text(f"      outside gpuslice  {format_mib(card.outside_memory_mib)}", "yellow")
     for holder in card.pods:
         yield Text("      " + _holder(holder), "dim")
 
@@ -111,13 +114,14 @@ def _cluster_total(survey: Survey) -> Iterator[Text]:
         return
     total, booked = sum(c.memory_mib for c in cards), sum(c.booked_memory_mib for c in cards)
     stranded = sum(card.stranded_memory_mib for card in cards)
+    outside = sum(card.outside_memory_mib for card in cards)
     where = counted(sum(bool(node.cards) for node in survey.nodes), "node")
     yield Text()
     yield Text(
         f"{counted(len(cards), 'card')} on {where}: "
         f"{_gib(booked)} of {_gib(total)} GiB booked ({100 * booked // max(total, 1)}%)."
-        + f" {_gib(stranded)} GiB of the rest is stranded."
-        * bool(stranded)
+        + (f" {_gib(outside)} GiB is in use outside gpuslice." if outside else "")
+        + (f" {_gib(stranded)} GiB of the rest is stranded." if stranded else "")
     )
 
 

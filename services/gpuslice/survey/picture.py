@@ -147,6 +147,8 @@ def _card_view(use: Use, node: Node) -> CardView:
         use.booked_compute,
         free_memory_mib=use.free_mib,
         stranded_memory_mib=use.stranded_mib,
+        outside_memory_mib=card.outside_mib,
+        exclusive=card.exclusive,
     )
 
 

@@ -26,6 +26,8 @@ class CardView(Struct, rename="camel"):
     pods: list[Holder] = []
     free_memory_mib: int = field(name="freeMemoryMiB", default=0)
     stranded_memory_mib: int = field(name="strandedMemoryMiB", default=0)
+    outside_memory_mib: int = field(name="outsideMemoryMiB", default=0)
+    exclusive: bool = False
 
 
 class NodeView(Struct):

@@ -78,7 +78,7 @@ def diagnose(cluster: Cluster, pod: Pod, leaving: Collection[str] = ()) -> Diagn
         if fits_on_a_twin(cluster, cluster.hosts[placement.node], pod):
             steps.append(f"Add a node like {placement.node}.")
     elif fit(ideal, pod):
-        verdict, summary = Verdict.WAIT, "It has to wait: all nodes or cards for it are closed."
+        verdict, summary = Verdict.WAIT, f"It has to wait: {_held_back(cluster, possible)}."
         if not reopening and (first := remedies.reopening(empty, _easiest(empty, possible), pod)):
             reopening = f"{first} Other pods must leave too."
         steps = [reopening, *changes]
@@ -107,6 +107,15 @@ def diagnose(cluster: Cluster, pod: Pod, leaving: Collection[str] = ()) -> Diagn
 def _candidates(cluster: Cluster, pod: Pod) -> set[str]:
     positions = np.flatnonzero(candidates(cluster, pod.needs)).tolist()
     return {cluster.by_position[at].name for at in positions}
+
+
+def _held_back(cluster: Cluster, nodes: Collection[str]) -> str:
+    """Why these nodes would not take the pod even if all other pods left."""
+    closed = {fix.reopens for name in nodes for fix in fixes(cluster.hosts[name])}
+    if closed == {False}:
+        return "processes outside gpuslice hold the card memory that it needs"
+    outside = ", or in use outside gpuslice" if False in closed else ""
+    return f"all nodes or cards for it are closed{outside}"
 
 
 def _easiest(cluster: Cluster, nodes: Collection[str]) -> list[Host]:

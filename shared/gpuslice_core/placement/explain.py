@@ -57,7 +57,8 @@ def reasons_by_node(cluster: Cluster, waiting: Waiting, nodes: Mask) -> Iterator
             here = np.arange(len(rest)) == at
             yield f"keeping room for {earmark.booking.pod}, which is ahead in line", here
     if rest.any():
-        yield "whose cards cannot hold all of the pod's containers together", rest
+        for cause, here in _by_cause(cluster.free, rest, cluster.free.cards_of(needs.allowed)):
+            yield f"whose cards cannot hold all of the pod's containers together{cause}", here
 
 
 def never(cluster: Cluster, needs: Needs) -> str:
@@ -100,8 +101,21 @@ def _card_shortage(
     if (few := nodes & (cards.sum(axis=0) < request.cards)).any():
         which = "" if allowed == ANY_CARD else " that the pod allows"
         yield f"with too few cards{which} (unhealthy and cordoned ones aside)", few
-    if (full := nodes & ~few).any():
-        yield what + _nearest(free, cards & full, request), full
+    for cause, here in _by_cause(free, nodes & ~few, cards & (free.size >= request.memory_mib)):
+        yield what + _nearest(free, cards & here, request) + cause, here
+
+
+def _by_cause(free: Table, nodes: Mask, cards: Mask) -> Iterator[tuple[str, Mask]]:
+    """Splits nodes by what, besides the amounts booked, leaves less room on these cards."""
+    outside = free.outside * (cards & nodes)
+    used: Mask = outside.max(axis=0) > 0
+    exclusive = (free.exclusive & cards).any(axis=0) & nodes & ~used
+    causes = {
+        f", with memory in use outside gpuslice ({format_mib(int(outside.sum()))})": used,
+        ", with exclusive cards, which take one container at a time": exclusive,
+        "": nodes & ~used & ~exclusive,
+    }
+    return ((cause, here) for cause, here in causes.items() if here.any())
 
 
 def _nearest(free: Table, cards: Mask, request: Request) -> str:
@@ -117,4 +131,6 @@ def _nearest(free: Table, cards: Mask, request: Request) -> str:
     total, most = int(memory.sum()), int(memory.max())
     if total > most:
         return f" ({format_mib(total)} free, but at most {format_mib(most)} on one card)"
-    return f" ({format_mib(most)} free)" if most else " (all booked)"
+    if most:
+        return f" ({format_mib(most)} free)"
+    return " (none free)" if free.outside[cards].any() else " (all booked)"

@@ -1,4 +1,4 @@
-"""What has closed a node or its cards, and the node as it would be without each cause."""
+"""What, besides bookings, keeps pods off a node or its cards, and the node without each cause."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -10,6 +10,7 @@ from gpuslice_core.model import names
 from gpuslice_core.model.booking import Booking
 from gpuslice_core.model.entries import NodeEntry
 from gpuslice_core.model.node import CORDON, PASSING_TAINTS, Node
+from gpuslice_core.model.quantity import format_mib
 from gpuslice_core.model.selectors import Taint
 from gpuslice_core.placement.cluster import Host
 
@@ -25,6 +26,7 @@ class Fix(NamedTuple):
     step: str
     apply: Callable[[_State], _State]
     is_easy: bool = False  # One command, and nobody loses anything.
+    reopens: bool = True  # Otherwise it makes room.
 
 
 def fixes(host: Host) -> Iterator[Fix]:
@@ -48,7 +50,11 @@ def fixes(host: Host) -> Iterator[Fix]:
             yield Fix(step, partial(_uncordoned, card.uuid), True)
         if not card.healthy:
             step = f"mend card {card.index} ({card.problem or 'unhealthy'})"
-            yield Fix(step, partial(_mended, card.uuid))
+            yield Fix(step, partial(_card_with, card.uuid, healthy=True))
+        if card.outside_mib:
+            held = f"{format_mib(card.outside_mib)} of card {card.index}"
+            step = f"end the processes outside gpuslice that hold {held} (nvidia-smi lists them)"
+            yield Fix(step, partial(_card_with, card.uuid, outside_mib=0), reopens=False)
 
 
 def fixed(host: Host, made: Iterable[Fix]) -> NodeEntry:
@@ -83,6 +89,6 @@ def _uncordoned(uuid: str, state: _State) -> _State:
     return _with(state, cordoned=tuple(other for other in state.node.cordoned if other != uuid))
 
 
-def _mended(uuid: str, state: _State) -> _State:
-    cards = (replace(c, healthy=True) if c.uuid == uuid else c for c in state.node.cards)
+def _card_with(uuid: str, state: _State, **changed: object) -> _State:
+    cards = (replace(c, **changed) if c.uuid == uuid else c for c in state.node.cards)
     return _with(state, cards=tuple(cards))

@@ -70,11 +70,10 @@ def reopening(cluster: Cluster, hosts: Iterable[Host], pod: Pod) -> str:
         if not enough(every := list(fixes(host))):
             continue
         needed = _needed(sorted(every, key=lambda fix: fix.is_easy), enough)
-        options.append((effort(needed), host.name, [fix.step for fix in every if fix in needed]))
-    if not options:
-        return ""
-    _, node, steps = min(options)
-    return f"Reopen node {node}: {', and '.join(steps)}."
+        verb = "Reopen" if any(fix.reopens for fix in needed) else "Make room on"
+        steps = ", and ".join(fix.step for fix in every if fix in needed)
+        options.append((effort(needed), host.name, f"{verb} node {host.name}: {steps}."))
+    return min(options)[2] if options else ""
 
 
 def _fits_once_fixed(cluster: Cluster, host: Host, pod: Pod, made: list[Fix]) -> bool:

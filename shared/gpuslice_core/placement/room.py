@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 from gpuslice_core.model.booking import Booking
+from gpuslice_core.model.inventory import Card
 from gpuslice_core.model.node import Node
 from gpuslice_core.model.pod import Needs
 from gpuslice_core.model.quantity import MIB
@@ -17,11 +18,26 @@ class Space(NamedTuple):
     size: int
     memory: int
     compute: int
+    exclusive: bool = False
+
+    @classmethod
+    def of(cls, card: Card) -> "Space":
+        """Before any booking."""
+        idle = cls(card.memory_mib, card.memory_mib, 100, card.exclusive)
+        return idle.less(card.outside_mib, 0) if card.outside_mib else idle
+
+    def less(self, memory_mib: int, compute: int) -> "Space":
+        """With one more tenant. An exclusive card is full with its first.
+
+        Nothing falls below -1: how far a card is over makes no difference to what fits.
+        """
+        memory, compute = max(self.memory - memory_mib, -1), max(self.compute - compute, -1)
+        if self.exclusive:
+            memory, compute = min(memory, 0), min(compute, 0)
+        return Space(self.size, memory, compute, self.exclusive)
 
     def after(self, request: Request) -> "Space":
-        return Space(
-            self.size, self.memory - request.memory_on(self.size), self.compute - request.percent
-        )
+        return self.less(request.memory_on(self.size), request.percent)
 
     def holds(self, request: Request) -> bool:
         return self.memory >= request.memory_on(self.size) and self.compute >= request.least_compute
@@ -34,11 +50,7 @@ class Room(NamedTuple):
 
     @classmethod
     def of(cls, node: Node, bookings: Iterable[Booking]) -> Self:
-        cards = {
-            card.uuid: Space(card.memory_mib, card.memory_mib, 100)
-            for card in node.cards
-            if node.is_open(card)
-        }
+        cards = {card.uuid: Space.of(card) for card in node.cards if node.is_open(card)}
         shared = {card.uuid: card.memory_mib for card in node.cards if card.shared_memory}
         room = cls(dict(node.allocatable), cards, shared)
         for booking in bookings:
@@ -55,10 +67,8 @@ class Room(NamedTuple):
                 left = self.resources.get("memory", 0) - charge.memory_mib * MIB
                 self.resources["memory"] = max(left, -1)
             if space := self.cards.get(uuid):
-                memory = 0 if charge.whole else max(space.memory - charge.memory_mib, -1)
-                self.cards[uuid] = Space(
-                    space.size, memory, max(space.compute - charge.compute, -1)
-                )
+                memory = space.memory if charge.whole else charge.memory_mib
+                self.cards[uuid] = space.less(memory, charge.compute)
 
     def without(self, booking: Booking) -> "Room":
         room = Room(dict(self.resources), dict(self.cards), self.shared)

@@ -39,6 +39,8 @@ class Table:
         self.size = np.zeros((1, 0), np.int32)  # 0 where there is no open card.
         self.memory = np.zeros((1, 0), np.int32)
         self.compute = np.zeros((1, 0), np.int32)
+        self.outside = np.zeros((1, 0), np.int32)  # `memory` already counts this and `exclusive`.
+        self.exclusive = np.zeros((1, 0), np.bool_)
         self._model = np.zeros((1, 0), np.int32)
         self._uuid = np.zeros((1, 0), np.int64)  # Hashes.
         self._model_ids: dict[str, int] = {}
@@ -48,6 +50,7 @@ class Table:
         self.resources = {name: grown(free, (nodes,)) for name, free in self.resources.items()}
         self.size, self.memory = grown(self.size, shape), grown(self.memory, shape)
         self.compute, self._model = grown(self.compute, shape), grown(self._model, shape)
+        self.outside, self.exclusive = grown(self.outside, shape), grown(self.exclusive, shape)
         self._uuid = grown(self._uuid, shape)
 
     def clear(self, at: int) -> None:
@@ -64,6 +67,7 @@ class Table:
         self.clear(at)
         for i, card in enumerate(card for card in node.cards if card.uuid in room.cards):
             self.size[i, at], self._uuid[i, at] = card.memory_mib, hash(card.uuid)
+            self.outside[i, at], self.exclusive[i, at] = card.outside_mib, card.exclusive
             model = card.model.casefold()
             self._model[i, at] = self._model_ids.setdefault(model, len(self._model_ids) + 1)
         self.update(at, room, room.cards)

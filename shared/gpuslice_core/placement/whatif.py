@@ -50,7 +50,7 @@ def without(host: Host, uids: Collection[str]) -> NodeEntry:
 
 def twin(node: Node, name: str) -> Node:
     """A new node like this one, which has a name and cards of its own."""
-    cards = tuple(replace(card, uuid=f"{name}/{card.index}") for card in node.cards)
+    cards = tuple(replace(card, uuid=f"{name}/{card.index}", outside_mib=0) for card in node.cards)
     labels = node.labels | {"kubernetes.io/hostname": name}
     return replace(node, labels=labels, cards=cards, cordoned=())
 

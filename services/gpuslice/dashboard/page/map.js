@@ -33,7 +33,8 @@ export function drawMap(nodes, filters) {
 }
 
 const share = (part, card) => `${Math.min((100 * part) / (card.memoryMiB || 1), 100)}%`;
-const isClosed = (card) => !card.freeMemoryMiB && card.bookedMemoryMiB < card.memoryMiB;
+const taken = (card) => card.bookedMemoryMiB + card.outsideMemoryMiB;
+const isClosed = (card) => !card.freeMemoryMiB && taken(card) < card.memoryMiB;
 const rest = (card) => (card.strandedMemoryMiB ? "stranded" : isClosed(card) ? "closed" : "free");
 const badge = (text) => element("span", "badge", text);
 
@@ -70,9 +71,9 @@ function cardRow(card, filters) {
     styled(slice, { width: share(pod.memoryMiB, card), "--colour": colourOf(pod.namespace) });
     return titled(slice, `${pod.namespace}/${pod.name}\n${about}`);
   });
-  const bar = element("div", `bar ${rest(card)}`, ...pods, ...state.map(badge));
+  const bar = element("div", `bar ${rest(card)}`, ...pods, ...outsideUse(card), ...state.map(badge));
   const compute = styled(element("div", "compute"), { width: `${Math.min(card.bookedCompute, 100)}%` });
-  const left = `${gib(card.memoryMiB - card.bookedMemoryMiB)} GiB ${rest(card)}`;
+  const left = `${gib(Math.max(card.memoryMiB - taken(card), 0))} GiB ${rest(card)}`;
   const over = card.bookedMemoryMiB > card.memoryMiB ? "trouble" : "";
   const row = element(
     "div",
@@ -81,7 +82,17 @@ function cardRow(card, filters) {
     element("div", "gauges", bar, compute),
     element("span", `amount ${over}`, `${gib(card.bookedMemoryMiB)}/${gib(card.memoryMiB)} GiB`),
   );
-  return titled(row, `${card.model}, ${card.uuid}\n${left}, ${card.bookedCompute}% compute booked`);
+  const mode = card.exclusive ? "\nExclusive: one container at a time" : "";
+  return titled(row, `${card.model}, ${card.uuid}\n${left}, ${card.bookedCompute}% compute booked${mode}`);
+}
+
+const usedOutside = (mib) => `${gib(mib)} GiB in use outside gpuslice`;
+
+function outsideUse(card) {
+  if (!card.outsideMemoryMiB) return [];
+  const slice = element("span", "pod outside", element("span", "name", "outside gpuslice"));
+  styled(slice, { width: share(card.outsideMemoryMiB, card) });
+  return [titled(slice, usedOutside(card.outsideMemoryMiB))];
 }
 
 // Nodes' names mostly differ at the end of their first part.
@@ -98,11 +109,14 @@ function smallTile(node, filters) {
     styled(element("i", rest(card)), {
       "--own": share(booked(card), card),
       "--booked": share(card.bookedMemoryMiB, card),
+      "--taken": share(taken(card), card),
     }),
   );
   const said = [...troubles(node), ...node.problems];
   const label = element("span", said.length ? "name trouble" : "name", shortened(node.name));
   const tile = filterButton("node", node.name, "node", label, element("span", "bars", ...bars));
   if (filters.namespace) styled(tile, { "--accent": colourOf(filters.namespace) });
-  return titled(tile, [node.name, counted(node.cards.length, "card"), ...said, ...node.taints].join("\n"));
+  const outside = sum(node.cards, (card) => card.outsideMemoryMiB);
+  const lines = [node.name, counted(node.cards.length, "card"), outside && usedOutside(outside), ...said, ...node.taints];
+  return titled(tile, lines.filter(Boolean).join("\n"));
 }

@@ -125,7 +125,7 @@ class States:
     def _card_id(self, space: Space) -> int:
         if (known := self._cards.ids.get(space)) is not None:
             return known
-        return self._cards.add(space, (*space, _left(space), _curve(space.size)))
+        return self._cards.add(space, (*space[:3], _left(space), _curve(space.size)))
 
     def _id(self, host: Host) -> int:
         free = host.free.resources
@@ -134,7 +134,7 @@ class States:
         if (known := self._states.ids.get(key := (cpu, ram, build, *spaces))) is not None:
             return known
         spaces += [_NO_CARD] * (self.width - len(spaces))
-        _, memory, compute = zip(*spaces, strict=True)
+        _, memory, compute, _ = zip(*spaces, strict=True)
         left = [*map(_left, spaces)]
         of_node = cpu, ram, max(0, *memory), max(0, *compute), sum(left), left.count(100), build
         return self._states.add(key, (*of_node, *map(self._card_id, spaces)))
