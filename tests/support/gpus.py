@@ -1,17 +1,23 @@
 """Fake GPUs: the one thing that the tests fake."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 
+def build(source, library):
+    flags = ["-shared", "-fPIC", f"-Wl,-soname,{library.name}", "-o", library]
+    subprocess.run(["cc", *flags, Path(__file__).with_name(source), "-ldl"], check=True)
+
+
 class Gpus:
+    UUID = "GPU-{}"
+
     def __init__(self, folder):
         self._state = folder / "nvml.txt"
         self.env = {"LD_LIBRARY_PATH": str(folder), "FAKE_NVML": str(self._state)}
-        library, source = folder / "libnvidia-ml.so.1", Path(__file__).with_name("nvml.c")
-        flags = ["-shared", "-fPIC", f"-Wl,-soname,{library.name}"]
-        subprocess.run(["cc", *flags, "-o", library, source, "-ldl"], check=True)
+        build("nvml.c", folder / "libnvidia-ml.so.1")
         self.reset()
 
     def reset(self, *cards):
@@ -22,8 +28,9 @@ class Gpus:
         """Each is a size in GiB, or a dict of `total`, `reserved`, `mode` and `model`."""
         usual = {"total": 16384, "reserved": 0, "mode": "ok", "model": "Tesla T4"}
         self._cards = [
-            "card GPU-{0} {total} {reserved} {mode} {model}".format(
-                index, **usual | (card if isinstance(card, dict) else {"total": card * 1024})
+            "card {0} {total} {reserved} {mode} {model}".format(
+                self.UUID.format(index),
+                **usual | (card if isinstance(card, dict) else {"total": card * 1024}),
             )
             for index, card in enumerate(cards)
         ]
@@ -42,3 +49,35 @@ class Gpus:
         draft = self._state.with_suffix(".new")
         draft.write_text("".join(f"{line}\n" for line in self._cards + self._more))
         draft.replace(self._state)
+
+
+class CudaGpus(Gpus):
+    """Adds libcuda, and a `root` with the cards' files in dev and proc."""
+
+    UUID = "GPU-{:08x}-00ab-4000-8000-0123456789ab"  # CUDA's are 16 bytes, and may hold a zero.
+
+    def __init__(self, folder):
+        self.root, self.contexts = folder / "root", folder / "contexts"
+        super().__init__(folder)
+        self.env["FAKE_CUDA"] = str(self.contexts)
+        build("cuda.c", folder / "libcuda.so.1")
+
+    def reset(self, *cards):
+        super().reset(*cards)
+        self.contexts.write_bytes(bytes(4096))
+        shutil.rmtree(self.root, ignore_errors=True)
+        for index in range(len(cards)):
+            self.write(f"dev/nvidia{index ^ 1}", "")
+            self.set_kernel_minor(index, index ^ 1)
+
+    def set_kernel_minor(self, index, minor):
+        page = f"proc/driver/nvidia/gpus/0000:{index + 1:02x}:00.0/information"
+        self.write(page, f"Model: \t\t Tesla T4\nDevice Minor: \t {minor}\n")
+
+    def set_pid_namespace(self, number):
+        (self.root / "proc/self/ns").mkdir(parents=True)
+        (self.root / "proc/self/ns/pid").symlink_to(f"pid:[{number}]")
+
+    def write(self, name, text):
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / name).write_text(text)

@@ -4,6 +4,8 @@
  *   card UUID TOTAL_MIB RESERVED_MIB MODE MODEL
  *   xid INDEX CODE                                 delivered once
  *   process INDEX PID MIB                          a negative MIB is "not available"
+ *   nvlink INDEX INDEX                             one link, as the first card tells it
+ *   quirk NAME                                     breaks an assumption: search for quirk("NAME")
  *
  * MODE is ok, mig, unified, old, lost, remap, spoiler, exclusive, prohibited or reset. INDEX counts
  * the card lines, and a card's minor number is INDEX ^ 1.
@@ -11,51 +13,14 @@
  * Without FAKE_NVML it acts as in a container: it reads nvml.txt beside itself, needs
  * /dev/nvidiactl, and lists only the cards whose /dev/nvidiaMINOR exists.
  */
-#define _GNU_SOURCE
-#include <dlfcn.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
+#include "driver.h"
 
-enum { OK, NOT_SUPPORTED = 3, TOO_SMALL = 7, NO_DRIVER = 9, TIMEOUT = 10, NO_FUNCTION = 13, LOST = 15 };
-enum { UNKNOWN = 999 };
-typedef unsigned long long u64;
-typedef struct { char uuid[96], mode[16], model[96]; u64 total, reserved; } Card;
+enum { INVALID = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, NO_DRIVER = 9, TIMEOUT = 10 };
+enum { NO_FUNCTION = 13, WRONG_VERSION = 25, UNKNOWN = 999 };
 typedef struct { unsigned pid; u64 used; unsigned instances[2]; } Process;
 typedef struct { unsigned id, scope; u64 times[2]; unsigned type, status; u64 value; } Field;
-
-static FILE *open_state(void) {
-  char path[4096];
-  Dl_info self;
-  if (getenv("FAKE_NVML")) return fopen(getenv("FAKE_NVML"), "r");
-  dladdr(open_state, &self);
-  int folder = strrchr(self.dli_fname, '/') - self.dli_fname;
-  snprintf(path, sizeof path, "%.*s/nvml.txt", folder, self.dli_fname);
-  return fopen(path, "r");
-}
-
-/* What follows the first word of the nth line of this kind. */
-static int line(const char *kind, long n, char rest[256]) {
-  char word[16];
-  int found = 0;
-  FILE *file = open_state();
-  if (!file) return 0;
-  while (!found && fscanf(file, "%15s %255[^\n]", word, rest) == 2)
-    found = !strcmp(word, kind) && n-- == 0;
-  fclose(file);
-  return found;
-}
-
-/* A handle is the card's INDEX plus one. */
-static int load(long handle, Card *c) {
-  char rest[256];
-  if (!line("card", handle - 1, rest)) return LOST;
-  sscanf(rest, "%95s %llu %llu %15s %95[^\n]", c->uuid, &c->total, &c->reserved, c->mode, c->model);
-  return strcmp(c->mode, "lost") ? OK : LOST;
-}
-#define CARD Card c; if (load(handle, &c)) return LOST
-#define IS(wanted) !strcmp(c.mode, wanted)
+typedef struct { unsigned pid; u64 time; unsigned sm, others[3]; } Sample;
+typedef struct { char legacy[16]; unsigned domain, bus, device, ids[2]; char id[32]; } Pci;
 
 static int reachable(const char *device) { return getenv("FAKE_NVML") || !access(device, F_OK); }
 
@@ -70,6 +35,9 @@ static long visible(unsigned n) {
 }
 
 int nvmlInitWithFlags(unsigned flags) { return reachable("/dev/nvidiactl") ? OK : NO_DRIVER; }
+int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+const char *nvmlErrorString(int code) { return code == NO_DRIVER ? "Driver Not Loaded" : "Error"; }
+int nvmlSystemGetDriverVersion(char *out, unsigned n) { strncpy(out, "stand-in", n); return OK; }
 int nvmlDeviceGetCount_v2(unsigned *count) {
   for (*count = 0; visible(*count); ++*count) {}
   return OK;
@@ -107,18 +75,21 @@ int nvmlDeviceGetMigMode(long handle, unsigned *now, unsigned *next) {
 int nvmlDeviceGetMemoryInfo(long handle, u64 *memory) {
   CARD;
   memory[0] = c.total << 20;
+  memory[1] = (c.total - used_mib(handle)) << 20;
   return IS("unified") ? NOT_SUPPORTED : OK;
 }
 int nvmlDeviceGetMemoryInfo_v2(long handle, u64 *memory) {
   CARD;
+  if ((unsigned)memory[0] != (40 | 2 << 24)) return WRONG_VERSION;
   memory[1] = c.total << 20;
   memory[2] = c.reserved << 20;
+  memory[3] = (c.total - c.reserved - used_mib(handle)) << 20;
   return IS("unified") ? NOT_SUPPORTED : IS("old") ? NO_FUNCTION : OK;
 }
 int nvmlDeviceGetRemappedRows(long handle, unsigned *a, unsigned *b, unsigned *pending, unsigned *d) {
   CARD;
   *pending = IS("remap");
-  return OK;
+  return quirk("rows-unreadable") ? UNKNOWN : OK;
 }
 
 int nvmlEventSetCreate(long *set) { *set = 1; return OK; }
@@ -140,6 +111,8 @@ int nvmlEventSetWait_v2(long set, u64 *event, unsigned timeout) {
   return registered >> ++event[0] & 1 ? OK : TIMEOUT;
 }
 
+static unsigned shown_pid(Context *context) { return context->pid + 100000 * quirk("other-pids"); }
+
 int nvmlDeviceGetComputeRunningProcesses_v3(long handle, unsigned *count, Process *out) {
   char rest[256];
   unsigned room = *count, pid;
@@ -150,5 +123,48 @@ int nvmlDeviceGetComputeRunningProcesses_v3(long handle, unsigned *count, Proces
     if (index + 1 == handle && ++*count <= room)
       out[*count - 1] = (Process){pid, mib < 0 ? -1ULL : (u64)mib << 20};
   }
+  EACH_CONTEXT(context, handle) {
+    u64 mib = quirk("stale-memory") ? CONTEXT_MIB : context->mib;
+    if (++*count <= room) out[*count - 1] = (Process){shown_pid(context), mib << 20};
+  }
+  if (quirk("unlisted")) *count = 0;
   return *count > room ? TOO_SMALL : OK;
+}
+
+int nvmlDeviceGetUtilizationRates(long handle, unsigned *rates) {
+  rates[0] = 100 * quirk("never-idle");
+  EACH_CONTEXT(context, handle) if (is_working(context) && !quirk("never-busy")) rates[0] = 100;
+  return OK;
+}
+int nvmlDeviceGetProcessUtilization(long handle, Sample *out, unsigned *count, u64 since) {
+  *count = 0;
+  EACH_CONTEXT(context, handle)
+    if (is_working(context) && context->launched > since && !quirk("no-samples"))
+      out[(*count)++] = (Sample){shown_pid(context), context->launched, 97};
+  return *count ? OK : NOT_FOUND;
+}
+
+/* A card's PCI bus is its handle. */
+int nvmlDeviceGetPciInfo_v3(long handle, Pci *pci) { *pci = (Pci){.bus = handle}; return OK; }
+int nvmlDeviceGetTopologyCommonAncestor(long one, long other, unsigned *level) {
+  *level = quirk("lopsided") && one < other ? 50 : 30;
+  return OK;
+}
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(long handle, unsigned link, Pci *pci) {
+  char rest[256];
+  long from, to;
+  for (long n = 0; line("nvlink", n, rest); n++) {
+    sscanf(rest, "%ld %ld", &from, &to);
+    if (from + 1 == handle && link-- == 0) return nvmlDeviceGetPciInfo_v3(to + 1, pci);
+  }
+  return INVALID;
+}
+int nvmlDeviceGetNvLinkState(long handle, unsigned link, unsigned *active) {
+  *active = 1;
+  return nvmlDeviceGetNvLinkRemotePciInfo_v2(handle, link, &(Pci){0});
+}
+int nvmlDeviceGetP2PStatus(long one, long other, unsigned kind, unsigned *status) {
+  char rest[256];
+  *status = kind == 2 && line("nvlink", 0, rest) ? 0 : 5;
+  return OK;
 }

@@ -1,0 +1,84 @@
+/* The state that nvml.c and cuda.c share. nvml.c describes the file that it comes from. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+enum { OK, LOST = 15 };
+enum { MAX_CONTEXTS = 64, CONTEXT_MIB = 300 };
+typedef unsigned long long u64;
+typedef struct { char uuid[96], mode[16], model[96]; u64 total, reserved; } Card;
+typedef struct { int pid; long handle; u64 mib, launched; } Context;
+
+static FILE *open_state(void) {
+  char path[4096];
+  Dl_info self;
+  if (getenv("FAKE_NVML")) return fopen(getenv("FAKE_NVML"), "r");
+  dladdr(open_state, &self);
+  int folder = strrchr(self.dli_fname, '/') - self.dli_fname;
+  snprintf(path, sizeof path, "%.*s/nvml.txt", folder, self.dli_fname);
+  return fopen(path, "r");
+}
+
+/* What follows the first word of the nth line of this kind. */
+static int line(const char *kind, long n, char rest[256]) {
+  char word[16];
+  int found = 0;
+  FILE *file = open_state();
+  if (!file) return 0;
+  while (!found && fscanf(file, "%15s %255[^\n]", word, rest) == 2)
+    found = !strcmp(word, kind) && n-- == 0;
+  fclose(file);
+  return found;
+}
+
+/* A handle is the card's INDEX plus one. */
+static int load(long handle, Card *c) {
+  char rest[256];
+  if (!line("card", handle - 1, rest)) return LOST;
+  sscanf(rest, "%95s %llu %llu %15s %95[^\n]", c->uuid, &c->total, &c->reserved, c->mode, c->model);
+  return strcmp(c->mode, "lost") ? OK : LOST;
+}
+#define CARD Card c; if (load(handle, &c)) return LOST
+#define IS(wanted) !strcmp(c.mode, wanted)
+
+static int quirk(const char *name) {
+  char rest[256];
+  for (long n = 0; line("quirk", n, rest); n++)
+    if (!strcmp(rest, name)) return 1;
+  return 0;
+}
+
+/* Every process's CUDA contexts, in the file FAKE_CUDA. Without that file there are none. */
+static Context *contexts(void) {
+  static Context none[MAX_CONTEXTS], *table;
+  if (table) return table;
+  if (!getenv("FAKE_CUDA")) return none;
+  int file = open(getenv("FAKE_CUDA"), O_RDWR);
+  table = mmap(NULL, sizeof none, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  close(file);
+  return table;
+}
+#define EACH_CONTEXT(it, card) \
+  for (Context *it = contexts(); it < contexts() + MAX_CONTEXTS; it++) \
+    if (it->handle == card && (!kill(it->pid, 0) || quirk("ghosts")))
+
+static u64 used_mib(long handle) {
+  u64 mib = quirk("hidden-user") ? 900 : 0;
+  EACH_CONTEXT(context, handle) mib += context->mib;
+  return mib;
+}
+
+static u64 microseconds(void) {
+  struct timeval now;
+  gettimeofday(&now, NULL);
+  return now.tv_sec * 1000000ULL + now.tv_usec;
+}
+
+static int is_working(Context *context) { return context->launched + 30000 > microseconds(); }
