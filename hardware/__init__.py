@@ -1,0 +1,9 @@
+"""`make hardware`: does a real card behave as the tests' stand-ins do? See docs/hardware.md.
+
+It runs where nothing is installed, so it imports only the standard library.
+"""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+MIB = 2**20

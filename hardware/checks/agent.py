@@ -1,0 +1,84 @@
+"""Does the agent's own code, through nvidia-ml-py, read what the direct calls read?"""
+
+import importlib
+import sys
+from typing import TYPE_CHECKING
+
+from hardware import MIB, ROOT
+from hardware.machine import Machine, known_faults
+from hardware.nvml import Card, optional
+from hardware.outcome import Failed, Figures, NotRun, expect
+
+if TYPE_CHECKING:
+    from gpuslice.agent.nvml import Nvml
+
+_GET_IT = "run `make install`, or `pip install 'nvidia-ml-py>=12.560'`"
+
+
+def check(machine: Machine, card: Card, figures: Figures) -> None:
+    agent = _agent()
+    reading = agent.read()[card.index]
+    figures.update(fault=reading.fault, deaf=reading.deaf)
+    for field, direct in _direct(card).items():
+        read = getattr(reading, field)
+        same = bool(read) == direct if isinstance(direct, bool) else read == direct
+        expect(same, f"the agent reads {field} as {read!r}, and the direct call as {direct!r}")
+    try:
+        _compare_processes(machine, card, agent, figures)
+    except NotRun as why:
+        raise NotRun(f"the readings agree, but processes were not compared: {why}") from None
+
+
+def _agent() -> "Nvml":
+    try:
+        pynvml = importlib.import_module("pynvml")
+    except ImportError:
+        raise NotRun(f"pynvml cannot be imported: {_GET_IT}") from None
+    if not hasattr(pynvml, "nvmlMemory_v2"):
+        raise NotRun(f"this pynvml is too old: {_GET_IT}")
+    folders = [str(ROOT / "services"), str(ROOT / "shared")]
+    sys.path[:0] = [folder for folder in folders if folder not in sys.path]
+    from gpuslice.agent.nvml import Nvml
+
+    return Nvml()
+
+
+def _direct(card: Card) -> Figures:
+    """By the names of the agent's fields. A bool says whether the field should be set."""
+    known: Figures = {"uuid": card.uuid(), "model": card.model(), "mig": card.mig()}
+    if card.mig():  # The agent leaves such a card out, and reads no more of it.
+        return known
+    memory = optional(card.memory)
+    return known | {
+        "minor": optional(card.minor),
+        "total_mib": memory.total if memory else 0,
+        "reserved_mib": memory.reserved if memory else 0,
+        "exclusive": optional(card.compute_mode) == "EXCLUSIVE_PROCESS",
+        "fault": bool(known_faults(card)),
+        "deaf": _is_deaf(card),
+    }
+
+
+def _is_deaf(card: Card) -> bool:
+    try:
+        card.register_for_xids()
+    except (Failed, NotRun):
+        return True
+    return False
+
+
+def _compare_processes(machine: Machine, card: Card, agent: "Nvml", figures: Figures) -> None:
+    def direct() -> dict[int, int]:
+        return {process.pid: process.mib for process in card.processes() if process.mib}
+
+    def read() -> dict[int, int]:
+        uses = agent.processes().items()
+        return {pid: used // MIB for (uuid, pid), used in uses if uuid == card.uuid()}
+
+    with machine.borrow(card) as start:
+        start().ask("take", 128)
+        if not machine.eventually(direct):
+            raise NotRun("NVML shows no process with memory")
+        same = machine.eventually(lambda: read() == direct())
+        figures["process_mib"] = sum(read().values())
+        expect(same, "the agent's list of processes differs from the direct call's")

@@ -1,0 +1,37 @@
+"""Do both cards of each pair tell the same about the links between them?"""
+
+from itertools import combinations
+
+from hardware.machine import Machine
+from hardware.nvml import Card, optional
+from hardware.outcome import Figures, NotRun, expect
+
+_ANCESTORS = {
+    0: "board",
+    10: "one switch",
+    20: "several switches",
+    30: "host bridge",
+    40: "NUMA node",
+    50: "system",
+}
+
+
+def check(machine: Machine, figures: Figures) -> None:
+    if len(machine.cards) < 2:
+        raise NotRun("there is only one card")
+    figures["active_nvlinks"] = [len(card.nvlinks()) for card in machine.cards]
+    for one, other in combinations(machine.cards, 2):
+        pair = f"cards {one.index} and {other.index}"
+        there, back = _path(one, other), _path(other, one)
+        figures[f"pair_{one.index}_{other.index}"] = there
+        expect(there == back, f"{pair} disagree: {there} against {back}")
+        expect(there["ancestor"] in _ANCESTORS.values(), f"{pair} have an unknown kind of ancestor")
+
+
+def _path(start: Card, end: Card) -> Figures:
+    level = start.common_ancestor(end)
+    return {
+        "ancestor": _ANCESTORS.get(level, level),
+        "direct_nvlinks": start.nvlinks().count(end.address()),
+        "nvlink": optional(lambda: start.reaches_by_nvlink(end)),  # Through a switch too.
+    }

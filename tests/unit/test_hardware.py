@@ -1,0 +1,229 @@
+"""`python -m hardware` on stand-ins: each check passes on a good machine, and can fail."""
+
+import ctypes
+import getpass
+import json
+import os
+import socket
+import struct
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from hardware import ROOT, checks, nvml
+from tests.support.gpus import CudaGpus
+from tests.support.needs import require
+
+CARD = {"total": 16384, "reserved": 400}
+WORK = {"processes", "use", "reserve"}  # The checks that start a child on the card.
+BARE = ("-S", "-E", "-s")  # No site-packages, as on a machine where nothing is installed.
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    require("cc")
+    return CudaGpus(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture
+def gpus(built):
+    built.reset(CARD)
+    yield built
+    assert not [pid for pid in context_pids(built) if Path(f"/proc/{pid}").exists()]
+
+
+@pytest.fixture
+def run(gpus, tmp_path):
+    def run(*flags, python=BARE, patience=0.25, **env):
+        output = tmp_path / "report.json"
+        flags = [f"--output={output}", f"--root={gpus.root}", f"--patience={patience}", *flags]
+        done = subprocess.run(
+            [sys.executable, *python, "-m", "hardware", *flags],
+            env=gpus.env | env,
+            cwd=ROOT,
+            capture_output=True,
+            text=True,
+            timeout=100,
+        )
+        text = output.read_text() if output.exists() else ""
+        rows = json.loads(text)["results"] if text else []
+        failed, not_run = (
+            {row["check"]: row["reason"] for row in rows if row["status"] == status}
+            for status in ("failed", "not run")
+        )
+        figures = {(row["check"], row["card"]): row["figures"] for row in rows}
+        return SimpleNamespace(
+            **vars(done), text=text, failed=failed, not_run=not_run, figures=figures
+        )
+
+    return run
+
+
+def context_pids(gpus):
+    return [pid for pid, *_ in struct.iter_unpack("ilQQ", gpus.contexts.read_bytes()) if pid]
+
+
+def assert_only_failure(done, check, reason):
+    assert (done.returncode, list(done.failed)) == (1, [check]), done.stdout + done.stderr
+    assert reason in done.failed[check]
+
+
+def test_a_good_machine_passes_every_check(gpus, run):
+    gpus.reset({"mode": "old"}, {"total": 81920, "reserved": 600, "model": "A100"})
+    gpus.set_pid_namespace(4026531836)
+    for link in ((0, 1), (0, 1), (1, 0), (1, 0)):
+        gpus.report("nvlink", *link)
+    done = run(python=(), patience=20)
+    assert (done.returncode, done.failed, done.not_run, done.stderr) == (0, {}, {}, "")
+    count = len(checks.OF_THE_MACHINE) + 2 * len(checks.OF_EACH_CARD)
+    assert f"{count} passed, 0 failed, 0 not run." in done.stdout
+    reserve = done.figures["reserve", 1]
+    assert (reserve["offered_mib"], reserve["context_mib"], reserve["short_mib"]) == (81320, 300, 0)
+    assert done.figures["links", None]["pair_0_1"]["direct_nvlinks"] == 2
+    assert done.figures["discovery", 0]["kernel_minor"] == 1
+    assert done.figures["agent", 0]["process_mib"] == 428
+    words = set(done.text.replace('"', " ").split())
+    assert not words & {socket.gethostname(), getpass.getuser()}
+    assert "/" not in done.text
+
+
+def test_without_site_packages_only_the_agents_code_is_left_out(run):
+    done = run()
+    assert (done.returncode, done.not_run.keys()) == (0, {"agent", "links"})
+    assert "pip install" in done.not_run["agent"]
+
+
+@pytest.mark.parametrize(
+    ("quirk", "check", "reason"),
+    [
+        ("no-cuda", "cuda", "cuInit returned 100"),
+        ("cuda-misses-one", "cuda", "and CUDA does not"),
+        ("other-model", "cuda", "GeForce 256"),
+        ("rows-unreadable", "health", "nvmlDeviceGetRemappedRows returned 999"),
+        ("hidden-reserve", "reserve", "500 MiB of the offer"),
+        ("unlisted", "processes", "does not list the child"),
+        ("other-pids", "processes", "other pids"),
+        ("stale-memory", "processes", "grew by 0 MiB"),
+        ("no-sharing", "processes", "cuDevicePrimaryCtxRetain returned 46"),
+        ("ghosts", "processes", "after a child has ended"),
+        ("never-busy", "use", "card's utilisation is 0% with the child working"),
+        ("never-idle", "use", "card's utilisation is 100% with the child idle"),
+        ("no-samples", "use", "process's utilisation is 0%"),
+        ("kernel-crashes", "use", "ended with status -15"),
+    ],
+)
+def test_a_broken_assumption_fails_its_check_and_no_other(gpus, run, quirk, check, reason):
+    gpus.report("quirk", quirk)
+    assert_only_failure(run(), check, reason)
+
+
+def test_a_child_that_hangs_is_ended(gpus, run):
+    gpus.report("quirk", "kernel-hangs")
+    assert_only_failure(run("--timeout=1.5"), "use", "did not answer `work`")
+
+
+@pytest.mark.parametrize(
+    ("mode", "reason"),
+    [("spoiler", "unseen"), ("remap", "bad memory"), ("reset", "action 1"), ("prohibited", "PROH")],
+)
+def test_an_unhealthy_card_fails_and_the_agent_reads_it_alike(gpus, run, mode, reason):
+    gpus.reset({"mode": mode})
+    done = run(python=())
+    assert_only_failure(done, "health", reason)
+    assert bool(context_pids(gpus)) == (mode == "spoiler")
+
+
+def test_minor_numbers_must_match_the_device_files_and_the_kernel(gpus, run):
+    gpus.report("process", 0, 1, 100)  # A busy card, for speed.
+    gpus.set_kernel_minor(0, 0)
+    assert_only_failure(run(), "discovery", "the kernel's is 0")
+    (gpus.root / "dev/nvidia1").rename(gpus.root / "dev/nvidia0")
+    assert_only_failure(run(), "discovery", "no device file nvidia1")
+
+
+@pytest.mark.parametrize("line", ["quirk lopsided", "nvlink 0 1"])
+def test_links_must_look_the_same_from_both_ends(gpus, run, line):
+    gpus.reset(CARD, CARD)
+    for each in (line, "quirk hidden-user"):
+        gpus.report(each)
+    assert_only_failure(run(), "links", "disagree")
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "reason"),
+    [
+        ('"nvmlDeviceGetMinorNumber"', '"nvmlDeviceGetComputeMode"', "reads minor as 0"),
+        ('"nvmlDeviceGetComputeRunningProcesses_v3"', '"absent"', "list of processes"),
+    ],
+)
+def test_a_pynvml_that_misreads_fails_the_agents_check(run, tmp_path, right, wrong, reason):
+    (tmp_path / "pynvml.py").write_text(Path(pynvml.__file__).read_text().replace(right, wrong))
+    assert_only_failure(run(python=["-S"], PYTHONPATH=str(tmp_path)), "agent", reason)
+
+
+@pytest.mark.parametrize("line", ["process 0 1 10", "quirk hidden-user"])
+def test_a_busy_card_is_left_alone(gpus, run, line):
+    gpus.report(line)
+    done = run(python=())
+    assert {check for check, why in done.not_run.items() if "busy" in why} == WORK | {"agent"}
+    assert (done.returncode, context_pids(gpus)) == (0, [])
+
+
+def test_a_card_that_the_user_hides_from_cuda_is_left_alone(gpus, run):
+    gpus.report("quirk", "cuda-misses-one")
+    done = run(CUDA_VISIBLE_DEVICES="1")
+    assert (done.returncode, context_pids(gpus)) == (0, [])
+
+
+@pytest.mark.parametrize("quirk", ["other-pids", "unlisted"])
+def test_a_pid_namespace_is_named_and_is_no_failure(gpus, run, quirk):
+    gpus.report("quirk", quirk)
+    gpus.set_pid_namespace(4026532999)
+    done = run()
+    assert (done.returncode, done.not_run.keys() & WORK) == (0, {"processes"})
+    assert "pid namespace" in done.not_run["processes"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "left_out", "reason"),
+    [("mig", WORK, "MIG"), ("unified", {"reserve"}, "RAM"), ("exclusive", {"processes"}, "EXCL")],
+)
+def test_what_a_card_cannot_do_is_not_run(gpus, run, mode, left_out, reason):
+    gpus.reset({"mode": mode})
+    done = run()
+    assert (done.returncode, done.not_run.keys() & WORK) == (0, left_out)
+    assert all(reason in done.not_run[check] for check in left_out)
+
+
+def test_without_a_card_or_a_driver_it_says_so(gpus, run):
+    gpus.reset()
+    done = run()
+    assert (done.returncode, done.text, "finds no card" in done.stderr) == (2, "", True)
+    if os.access("/dev/nvidiactl", os.F_OK) or os.access("/dev/dxg", os.F_OK):
+        pytest.skip("this machine has a real driver")
+    done = run(LD_LIBRARY_PATH="")
+    assert (done.returncode, "No working NVIDIA driver" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (nvml.MemoryV1, pynvml.c_nvmlMemory_t),
+        (nvml.MemoryV2, pynvml.c_nvmlMemory_v2_t),
+        (nvml.PciInfo, pynvml.nvmlPciInfo_t),
+        (nvml.ProcessInfo, pynvml.c_nvmlProcessInfo_v2_t),
+        (nvml.Utilization, pynvml.c_nvmlUtilization_t),
+        (nvml.ProcessSample, pynvml.c_nvmlProcessUtilizationSample_t),
+        (nvml.FieldValue, pynvml.c_nvmlFieldValue_t),
+    ],
+)
+def test_each_struct_is_laid_out_as_in_nvidias_binding(ours, theirs):
+    def layout(kind):
+        fields = {name: getattr(kind, name) for name, _ in kind._fields_}
+        return ctypes.sizeof(kind), {name: (f.offset, f.size) for name, f in fields.items()}
+
+    assert layout(ours) == layout(theirs)
