@@ -12,6 +12,7 @@ from tests.support.builders import anti_affinity, container, holder, pod, sideca
 from tests.support.desk import pod_object
 
 CARD = {"uuid": "a", "index": 0, "model": "T4", "memoryMiB": 100, "healthy": True}
+DRA = "deviceclass.resource.kubernetes.io/nic.example.com"
 
 
 def needs(**spec):
@@ -62,6 +63,11 @@ def test_a_request_that_can_never_work_is_told_how_to_mend_it(spec, advice):
         {"affinity": {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}}},
         {"topologySpreadConstraints": [{}]},
         {"resourceClaims": [{"name": "c"}]},
+        {"limits": {DRA: "1"}},
+        {"containers": [container(restartPolicyRules=[{"action": "RestartAllContainers"}])]},
+        {"initContainers": [sidecar("s", restartPolicyRules=[{"action": "RestartAllContainers"}])]},
+        {"hostNetwork": True, "hostUsers": False},
+        {"containers": [container(volumeMounts=[{"name": "v", "bindMountOptions": ["noexec"]}])]},
     ],
 )
 def test_a_pod_that_the_stream_lane_cannot_judge_is_pointed_to_the_other(spec):
@@ -71,6 +77,50 @@ def test_a_pod_that_the_stream_lane_cannot_judge_is_pointed_to_the_other(spec):
 def test_volumes_that_tie_a_pod_to_no_node_stay_in_the_stream_lane():
     volumes = [{"name": "v", kind: {}} for kind in ("emptyDir", "configMap", "hostPath", "nfs")]
     assert needs(volumes=volumes).problem == ""
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"hostNetwork": True},
+        {"hostUsers": False},
+        {"containers": [container(restartPolicyRules=[{"action": "Restart"}])]},
+        {"containers": [container(volumeMounts=[{"name": "v", "mountPath": "/v"}])]},
+    ],
+)
+def test_what_needs_no_declared_feature_stays_in_the_stream_lane(spec):
+    assert needs(**spec).problem == ""
+
+
+def test_a_resource_that_dra_backs_is_not_demanded_of_the_node():
+    found = needs(gpu=1, limits={DRA: "1"}, schedulerName="gpuslice-kube")
+    assert (found.resources, found.problem) == ({"gpuslice.io/gpu": 1, "pods": 1}, "")
+
+
+@pytest.mark.parametrize(
+    ("spec", "actual", "allocated", "pending", "counts"),
+    [
+        (2, 4, 3, "", 4),
+        (2, 3, 5, "", 5),
+        (8, 3, 3, "Deferred", 8),
+        (8, 2, 3, "Infeasible", 3),
+        (8, None, 9, "Infeasible", 8),
+    ],
+)
+def test_a_pod_level_resize_counts_with_the_most_that_the_pod_may_hold(
+    spec, actual, allocated, pending, counts
+):
+    def requests(n):
+        return {"cpu": str(n), "memory": f"{n}Gi"}
+
+    status = {
+        "conditions": [{"type": "PodResizePending", "reason": pending}] if pending else [],
+        "resources": actual and {"requests": requests(actual)},
+        "allocatedResources": requests(allocated),
+    }
+    manifest = pod("p", cpu=1, resources={"requests": requests(spec)}, overhead={"cpu": "250m"})
+    expected = {"cpu": counts * 1000 + 250, "memory": counts * 2**30, "pods": 1}
+    assert pod_resources(pod_object(manifest | {"status": status})) == expected
 
 
 def test_an_init_container_counts_with_the_sidecars_that_started_before_it():

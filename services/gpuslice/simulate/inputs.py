@@ -73,7 +73,8 @@ def read(
                 unjudged += bool(kube_lane_features(found.spec))
                 inputs.pods.append(pod)
     if unjudged:
-        warn(f"Volumes, pod affinity and spread are not judged, for {counted(unjudged, 'pod')}.")
+        how_many = counted(unjudged, "pod")
+        warn(f"What needs the kube lane, such as volumes, is not judged, for {how_many}.")
     if not inputs.pods:
         raise InputError("--pods holds no pod to place.")
     return inputs

@@ -73,6 +73,14 @@ class Port(Record, frozen=True):
     protocol: str = "TCP"
 
 
+class RestartRule(Record, frozen=True):
+    action: str = ""
+
+
+class VolumeMount(Record, frozen=True):
+    bind_mount_options: Any = None
+
+
 class Container(Record, frozen=True):
     name: str
     image: str = ""
@@ -81,6 +89,8 @@ class Container(Record, frozen=True):
     resources: Resources = Resources()
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
 
 
 class LabelSelector(Record, frozen=True):
@@ -127,6 +137,8 @@ class PodSpec(Record, frozen=True):
     priority: int = 0
     runtime_class_name: str = ""
     restart_policy: str = "Always"
+    host_network: bool = False
+    host_users: bool | None = None
     resources: Resources = Resources()
     overhead: dict[str, str] = {}
     node_selector: dict[str, str] = {}
@@ -151,6 +163,8 @@ class PodStatus(Record, frozen=True):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: Resources | None = None
+    allocated_resources: dict[str, str] = {}
 
 
 class PodRef(Record, frozen=True):

@@ -5,12 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 
 from gpuslice_core.model import names
-from gpuslice_core.model.objects import Container, PodObject, PodSpec
+from gpuslice_core.model.objects import Container, ContainerStatus, PodObject, PodSpec, PodStatus
 from gpuslice_core.model.quantity import LARGEST, milli
 from gpuslice_core.model.selectors import ANY_ADDRESS, HostPort
 
 # CPU in thousandths of a core, everything else in its own unit.
 Amounts = dict[str, int]
+
+# A resource named with this prefix is backed by DRA, and no node lists it.
+DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"
 
 _RESIZABLE = ("cpu", "memory")
 
@@ -54,21 +57,32 @@ def pod_resources(pod: PodObject) -> Amounts:
 
     def use(container: Container) -> Amounts:
         wanted = _in_milli(container.resources.limits | container.resources.requests)
-        # While a container is being resized, it may still hold more than its spec now asks.
-        if (status := statuses.get(container.name)) and status.resources:
-            if refused:  # The kubelet will never grant what the spec asks.
-                wanted = {name: amount for name, amount in wanted.items() if name not in _RESIZABLE}
-            for held in (status.resources.requests, status.allocated_resources):
-                for name, amount in _in_milli(held).items():
-                    wanted[name] = max(wanted.get(name, 0), amount)
-        return wanted
+        return _while_resized(wanted, statuses.get(container.name), refused)
 
     own = peak((role, use(container)) for role, container in containers(pod.spec))
-    total = Counter(own | _in_milli(pod.spec.resources.requests))
+    if shared := _in_milli(pod.spec.resources.requests):
+        # The pod's status also sums up resources that only its containers request.
+        held = _while_resized(shared, pod.status, refused)
+        own |= {name: held.get(name, 0) for name in shared}
+    total = Counter({name: n for name, n in own.items() if not name.startswith(DEVICE_CLASS)})
     total.update(_in_milli(pod.spec.overhead))
     # These two are booked on cards. No node advertises them.
     del total[names.MEMORY], total[names.COMPUTE]
     return _in_units(total) | {"pods": 1}
+
+
+def _while_resized(
+    wanted: Amounts, status: ContainerStatus | PodStatus | None, refused: bool
+) -> Amounts:
+    """A container or a pod that is being resized may still hold more than its spec now asks."""
+    if not (status and status.resources):
+        return wanted
+    # The kubelet will never grant a resize that it has refused.
+    most = {name: n for name, n in wanted.items() if not (refused and name in _RESIZABLE)}
+    for held in (status.resources.requests, status.allocated_resources):
+        for name, amount in _in_milli(held).items():
+            most[name] = max(most.get(name, 0), amount)
+    return most
 
 
 def amounts(quantities: Mapping[str, str]) -> Amounts:

@@ -11,6 +11,7 @@ from gpuslice_core.model.entries import Waiting
 from gpuslice_core.model.pod import Needs
 from gpuslice_core.model.quantity import MIB, format_mib
 from gpuslice_core.model.request import Request
+from gpuslice_core.model.resources import DEVICE_CLASS
 from gpuslice_core.model.text import counted, quoted
 from gpuslice_core.placement.cluster import Cluster
 from gpuslice_core.placement.obstacles import obstacles
@@ -63,6 +64,12 @@ def reasons_by_node(cluster: Cluster, waiting: Waiting, nodes: Mask) -> Iterator
 
 def never(cluster: Cluster, needs: Needs) -> str:
     """Why no card or node of today's cluster would do, even if all were free and healthy."""
+    if name := _unlisted(cluster, needs):
+        return (
+            f"The pod requests {name}, and no node lists any. If a DeviceClass backs that name "
+            f"through DRA, request {DEVICE_CLASS}CLASS or use a resource claim instead. "
+            "Otherwise see to its device plugin."
+        )
     models = {model for cards in cluster.card_sets for model, _ in cards}
     if not needs.requests or not models:
         return ""
@@ -91,6 +98,15 @@ def never(cluster: Cluster, needs: Needs) -> str:
             asked, most = needs.resources[name], max(int(cluster.capacity.resources[name].max()), 0)
             if asked > most:
                 return f"The pod requests {shown(asked)}, and no node has more than {shown(most)}."
+    return ""
+
+
+def _unlisted(cluster: Cluster, needs: Needs) -> str:
+    """An extended resource that the pod requests and no node has. Ours has messages of its own."""
+    for name in needs.resources:
+        extended = "/" in name and name != names.GPU
+        if extended and not any(name in host.node.allocatable for host in cluster.hosts.values()):
+            return name
     return ""
 
 
