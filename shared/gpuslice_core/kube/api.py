@@ -1,7 +1,7 @@
 """Requests to the API server.
 
-kubernetes-asyncio supplies configuration, credentials and the connection. Bodies are read raw,
-because its model objects cost several times what decoding the few fields that we need does.
+kubernetes-asyncio supplies only credentials. Bodies are read raw, because its model objects cost
+several times what decoding the few fields that we need does.
 """
 
 import asyncio
@@ -9,21 +9,22 @@ import json
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from importlib.metadata import version
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
 
-from gpuslice_core.errors import InputError, Outage
-from gpuslice_core.kube import credentials, errors
-from gpuslice_core.kube.library import Configuration, RESTClientObject
+from gpuslice_core.errors import InputError
+from gpuslice_core.kube import credentials, errors, tls
+from gpuslice_core.kube.credentials import Configuration
 from gpuslice_core.model import decoding
 
 _Reply = TypeVar("_Reply")
 
 TIMEOUT = 10.0
 _CONCURRENCY = 32  # More requests at once only queue up inside the API server.
+_READ_BUFFER = 2**21  # Holds the largest object that etcd allows, which is 1.5 MiB.
 _HEADERS = {"Accept": "application/json", "User-Agent": f"gpuslice/{version('gpuslice')}"}
 
 
@@ -33,7 +34,7 @@ class Api:
     def __init__(self, kubeconfig: str | None, context: str | None = None) -> None:
         self._kubeconfig, self._context = kubeconfig, context
         self._configuration: Configuration | None = None
-        self._rest: Any = None
+        self._session: aiohttp.ClientSession | None = None
         self._reload = True
         self._loading = asyncio.Lock()
         self._slots = asyncio.Semaphore(_CONCURRENCY)
@@ -45,8 +46,8 @@ class Api:
         await self.close()
 
     async def close(self) -> None:
-        if self._rest:
-            await self._rest.close()
+        if self._session:
+            await self._session.close()
 
     def default_namespace(self) -> str:
         """The one that kubectl would use without -n."""
@@ -79,16 +80,16 @@ class Api:
         timeout: float,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful response, still to be read."""
-        configuration = await self._connect()
+        configuration, session = await self._connect()
         kind = "strategic-merge-patch+json" if method == "PATCH" else "json"
         headers = _HEADERS | {"Content-Type": f"application/{kind}"}
         for setting in (await configuration.auth_settings()).values():
             headers[setting["key"]] = setting["value"].strip()  # Token files end in a newline.
         try:
-            response = await self._rest.pool_manager.request(
+            response = await session.request(
                 method,
                 f"{configuration.host}{path}" + (f"?{urlencode(query)}" if query else ""),
-                headers=headers,
+                headers=[*headers.items(), *configuration.impersonation],
                 data=None if body is None else json.dumps(body).encode(),
                 proxy=configuration.proxy,
                 server_hostname=configuration.tls_server_name,
@@ -103,27 +104,26 @@ class Api:
         except (aiohttp.ClientError, OSError) as error:
             self._reload |= isinstance(error, aiohttp.ClientConnectorError)
             raise errors.Unavailable(
-                f"Cannot reach the API server at {configuration.host} "
-                f"({str(error) or 'no answer in time'})."
+                f"Cannot reach the API server at {configuration.host} ({_cause(error)})."
             ) from None
 
-    async def _connect(self) -> Configuration:
+    async def _connect(self) -> tuple[Configuration, aiohttp.ClientSession]:
         if self._reload or not self._configuration:
             async with self._loading:
                 if self._reload or not self._configuration:
                     await self._load()
         assert self._configuration
-        return self._configuration
+        assert self._session
+        return self._configuration, self._session
 
     async def _load(self) -> None:
         configuration = await credentials.load(self._kubeconfig, self._context)
         if _transport(configuration) != _transport(self._configuration):
-            try:
-                rest = RESTClientObject(configuration)
-            except OSError as error:
-                raise Outage(f"Cannot use the kubeconfig's certificates: {error}") from None
+            trust = tls.context(configuration)
             await self.close()
-            self._rest = rest
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(ssl=trust), read_bufsize=_READ_BUFFER
+            )
         self._configuration, self._reload = configuration, False
 
 
@@ -133,6 +133,17 @@ def _transport(configuration: Configuration | None) -> object:
         configuration.ssl_ca_cert,
         configuration.cert_file,
     )
+
+
+def _cause(error: Exception) -> str:
+    """Some of aiohttp's errors quote the proxy's URL, with its password."""
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status}"
+    if isinstance(error, aiohttp.ClientResponseError):
+        return "the answer is not HTTP"
+    if isinstance(error, aiohttp.InvalidURL):
+        return "its URL or the proxy's is not valid"
+    return str(error) or "no answer in time"
 
 
 def decode(body: bytes | msgspec.Raw, reply: type[_Reply]) -> _Reply:

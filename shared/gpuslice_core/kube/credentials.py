@@ -1,16 +1,23 @@
 """Finding the API server and our credentials for it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
+
+import msgspec
 
 from gpuslice_core.errors import InputError, Outage
-from gpuslice_core.kube import library
+from gpuslice_core.kube import exec_plugin, impersonation, library, proxy
+from gpuslice_core.kube.kubeconfig import Entry, Kubeconfig
 from gpuslice_core.model.text import quoted, some_of
+
+# Other errors, the YAML parser's for one, can quote the file and so a token.
+_QUOTABLE = (InputError, OSError, library.ConfigException, msgspec.ValidationError)
+
+
+class Configuration(library.Configuration):
+    impersonation: Sequence[tuple[str, str]] = ()  # Headers for every request.
 
 
 class Contexts(NamedTuple):
@@ -18,46 +25,49 @@ class Contexts(NamedTuple):
     namespaces: dict[str, str]  # By context.
 
 
-async def load(kubeconfig: str | None, context: str | None = None) -> library.Configuration:
+async def load(kubeconfig: str | None, context: str | None = None) -> Configuration:
     """From `kubeconfig`, else from KUBECONFIG, else from the pod's service account."""
-    configuration, path = library.Configuration(), _path(kubeconfig)
-    current, known = contexts(path)
+    path = _path(kubeconfig)
+    with _reading(path):
+        config = Kubeconfig(path) if path else None
+    known = config.contexts if config else {}
     if context and context not in known:
         has = some_of([*map(quoted, sorted(known))], 10) or "none"
         raise InputError(f"There is no context {quoted(context)}. The kubeconfig has {has}.")
     with _reading(path):
-        if path:
-            await library.load_kube_config(
-                path,
-                context or current or None,
-                client_configuration=configuration,
-                persist_config=False,
-            )
-        else:
-            library.load_incluster_config(client_configuration=configuration)
-    # Left to itself, aiohttp looks for a proxy and for ~/.netrc in two threads, at every request.
-    configuration.trust_env = False
-    server = urlsplit(str(configuration.host))
-    # NO_PROXY may name a port, or an IPv6 address without its brackets.
-    direct = proxy_bypass(server.netloc) or proxy_bypass(server.hostname or "")
-    if not configuration.proxy and not direct:
-        configuration.proxy = getproxies().get(server.scheme)
-    return configuration
+        if config:
+            return await _from_entries(*config.select(context or config.current))
+        return _from_service_account()
 
 
 def contexts(kubeconfig: str | None) -> Contexts:
-    """Of several files the first to say something counts, as for kubectl but not the library."""
     if not (path := _path(kubeconfig)):
         return Contexts("", {})
     with _reading(path):
-        files = library.KubeConfigMerger(path).config_files.values()
-        current = next(filter(None, (file.get("current-context") for file in files)), "")
-        namespaces = {
-            str(each["name"]): each["context"].get("namespace") or "default"
-            for file in reversed(files)
-            for each in file.get("contexts") or ()
-        }
-    return Contexts(current, namespaces)
+        config = Kubeconfig(path)
+    namespaces = {name: each.get("namespace", "default") for name, each in config.contexts.items()}
+    return Contexts(config.current, namespaces)
+
+
+async def _from_entries(cluster: Entry, user: Entry) -> Configuration:
+    configuration = Configuration()
+    configuration.proxy = proxy.choose(cluster["server"], cluster.get("proxy-url"))
+    configuration.impersonation = impersonation.headers(user)
+    # The library reads tokens, certificates and auth providers, but only from a whole kubeconfig.
+    whole = {
+        "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own"}}],
+        "clusters": [{"name": "own", "cluster": cluster}],
+        "users": [{"name": "own", "user": await exec_plugin.resolve(user, cluster)}],
+    }
+    await library.KubeConfigLoader(whole, "own").load_and_set(configuration)
+    return configuration
+
+
+def _from_service_account() -> Configuration:
+    configuration = Configuration()
+    library.load_incluster_config(client_configuration=configuration)
+    configuration.proxy = proxy.choose(str(configuration.host))
+    return configuration
 
 
 def _path(kubeconfig: str | None) -> str | None:
@@ -66,13 +76,12 @@ def _path(kubeconfig: str | None) -> str | None:
 
 @contextmanager
 def _reading(path: str | None) -> Iterator[None]:
-    if path and not any(Path(file).expanduser().is_file() for file in path.split(os.pathsep)):
-        raise Outage(f"Cannot use the kubeconfig {path}: there is no such file.")
     try:
         yield
+    except Outage:
+        raise
     except Exception as error:  # noqa: BLE001  A malformed file raises whatever it trips over.
-        # Other errors, the YAML parser's for one, can quote the file and so a token.
-        cause = error if isinstance(error, library.ConfigException | OSError) else "it is malformed"
+        cause = error if isinstance(error, _QUOTABLE) else "it is malformed"
         if not path:
             raise Outage(
                 f"There is no service account ({cause}). Pass --kubeconfig or set KUBECONFIG."

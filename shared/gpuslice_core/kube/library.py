@@ -38,19 +38,7 @@ if not TYPE_CHECKING and _LIBRARY not in sys.modules:
     )
 
 from kubernetes_asyncio.client import Configuration  # noqa: E402
-from kubernetes_asyncio.client.rest import RESTClientObject  # noqa: E402
-from kubernetes_asyncio.config import (  # noqa: E402
-    ConfigException,
-    load_incluster_config,
-    load_kube_config,
-)
-from kubernetes_asyncio.config.kube_config import KubeConfigMerger  # noqa: E402
+from kubernetes_asyncio.config import ConfigException, load_incluster_config  # noqa: E402
+from kubernetes_asyncio.config.kube_config import KubeConfigLoader  # noqa: E402
 
-__all__ = [
-    "ConfigException",
-    "Configuration",
-    "KubeConfigMerger",
-    "RESTClientObject",
-    "load_incluster_config",
-    "load_kube_config",
-]
+__all__ = ["ConfigException", "Configuration", "KubeConfigLoader", "load_incluster_config"]
