@@ -6,7 +6,8 @@ import pytest
 
 from gpuslice.agent import admission, plugin, usage, wire
 from gpuslice.agent.discovery import Found
-from gpuslice.agent.handover import grant
+from gpuslice.agent.grant import grant
+from gpuslice.agent.handover import Handover
 from gpuslice.agent.kubelet import Listed
 from gpuslice.agent.view import SLOTS_PER_CARD
 from gpuslice_core.errors import InputError
@@ -19,7 +20,7 @@ from tests.support.needs import require
 from tests.support.world import execute
 
 CARDS = (Card("n-0", 0, "T4", 16000, True), Card("n-1", 3, "A10", 24000, True))
-FOUND = Found(CARDS, {"n-0": 16384, "n-1": 24576})
+FOUND = Found(CARDS, {"n-0": 16384, "n-1": 24576}, handover=Handover("cdi", "nvidia.com/gpu"))
 UID = "0a1b2c3d-0000-4000-8000-123456789abc"
 
 
@@ -69,14 +70,16 @@ def test_only_neighbours_that_hold_their_cards_count_against_a_grant():
 
 def test_cdi_names_the_cards_and_figures_are_safe_on_each_of_them():
     assignment = {"main": (Share("n-0", 4000, 25), Share("n-1", 6000, 25))}
-    settings = SimpleNamespace(cdi=True, unit_mib=1024)
-    env, devices = grant(assignment, "main", ["tensorflow"], FOUND, settings)
+    settings = SimpleNamespace(unit_mib=1024)
+    env, devices, *_ = grant(assignment, "main", ["tensorflow"], FOUND, settings)
     assert devices == ["nvidia.com/gpu=n-0", "nvidia.com/gpu=n-1"]
     assert env == {
         "NVIDIA_VISIBLE_DEVICES": "void",
         "GPUSLICE_MEMORY_MIB": "4000",
         "GPUSLICE_MEMORY_FRACTION": "0.2441",
         "GPUSLICE_COMPUTE": "25",
+        "GPU_PORTION": "0.2441",
+        "RUNAI_NUM_OF_GPUS": "0.2441",
         "ALIYUN_COM_GPU_MEM_IDX": "0,3",
         "ALIYUN_COM_GPU_MEM_CONTAINER": "3",
         "ALIYUN_COM_GPU_MEM_POD": "3",
@@ -90,8 +93,8 @@ def test_cdi_names_the_cards_and_figures_are_safe_on_each_of_them():
 @pytest.mark.parametrize(("model", "device"), [("Orin (nvgpu)", "0"), ("NVIDIA GB10", "u")])
 def test_a_jetson_with_nvml_is_handed_over_by_its_index(model, device):
     found = Found((Card("u", 0, model, 4000, True, shared_memory=True),), {"u": 8000})
-    settings = SimpleNamespace(cdi=False, unit_mib=1024)
-    env, _ = grant({"main": (Share("u", 1000, 0),)}, "main", [], found, settings)
+    settings = SimpleNamespace(unit_mib=1024)
+    env, *_ = grant({"main": (Share("u", 1000, 0),)}, "main", [], found, settings)
     assert env["NVIDIA_VISIBLE_DEVICES"] == device
 
 
@@ -106,7 +109,7 @@ def test_a_process_is_traced_to_its_pod_under_either_cgroup_driver(tmp_path, cgr
     (tmp_path / "7").mkdir()
     (tmp_path / "7/cgroup").write_text(cgroup)
     assert usage.ids_of_process(7, tmp_path) == [UID, "e" * 64]
-    assert usage.ids_of_process(8, tmp_path) == []
+    assert usage.ids_of_process(8, tmp_path) is None
 
 
 async def test_a_card_that_spoils_nvmls_event_set_does_not_silence_the_others(tmp_path):

@@ -8,7 +8,8 @@ from prometheus_client import Counter, Histogram
 
 from gpuslice.agent import admission, kubelet
 from gpuslice.agent.admission import Candidate, Served
-from gpuslice.agent.handover import Grant, grant
+from gpuslice.agent.grant import grant
+from gpuslice.agent.handover import Edits
 from gpuslice.agent.view import View
 from gpuslice_core.errors import InputError, Outage
 from gpuslice_core.kube import listing
@@ -26,7 +27,7 @@ start_at_zero(ALLOCATIONS, ("granted", "refused"))
 _PATIENCE = 10
 
 
-async def allocate(view: View, slots: int) -> Grant:
+async def allocate(view: View, slots: int) -> Edits:
     """Raises `InputError` with the words that the pod's owner will see."""
     try:
         with LATENCY.time():
@@ -37,7 +38,7 @@ async def allocate(view: View, slots: int) -> Grant:
         raise
 
 
-async def _allocate(view: View, slots: int) -> Grant:
+async def _allocate(view: View, slots: int) -> Edits:
     started = time.perf_counter()
     (pod, container), pods, served = await _identify(view, slots)
     try:

@@ -1,26 +1,35 @@
 """Which cards this node has, how much of each pods may book, and whether it is healthy."""
 
+import dataclasses
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import structlog
 from msgspec.structs import replace
 from prometheus_client import Counter
 
+from gpuslice.agent.handover import Handover, choose
+from gpuslice.agent.host import VALIDATIONS, Host
 from gpuslice.agent.nvml import NoNvml, Nvml, Reading
 from gpuslice.agent.settings import Settings
-from gpuslice_core.model.inventory import MAX_CARDS, Card
+from gpuslice_core.model.inventory import MAX_CARDS, TEGRA, Card
 from gpuslice_core.model.quantity import MIB
 
 log = structlog.get_logger()
 XIDS = Counter("gpuslice_xid_errors", "XID errors that the driver reported.", ["card", "xid"])
 
-TEGRA = "tegra"  # In place of a UUID, for a Jetson's one card.
 # One program's fault, such as a bad address. The card is fine.
 _APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})
+_AWAITS_TOOLKIT = (
+    f"The agent waits for the GPU Operator to write {VALIDATIONS}/toolkit-ready: see its validator "
+    "pod. If the operator was removed, remove that folder."
+)
+
+
+class DriverCameLate(Exception):
+    """A runtime adds the driver and the device nodes only to a container that is starting."""
 
 
 @dataclass(frozen=True)
@@ -28,33 +37,63 @@ class Found:
     cards: tuple[Card, ...] = ()
     total_mib: dict[str, int] = field(default_factory=dict)  # What frameworks take fractions of.
     remarks: tuple[str, ...] = ()  # Why there are no more cards.
+    minors: dict[str, int | None] = field(default_factory=dict)
+    handover: Handover = field(default_factory=Handover)
 
-    def closed(self, why: str) -> "Found":
+    def closed(self, why: str, remark: str = "") -> "Found":
         cards = tuple(replace(card, healthy=False, problem=why) for card in self.cards)
-        return Found(cards, self.total_mib, () if cards else (f"{why}.",))
+        remarks = (remark,) if remark else () if cards else (f"{why}.",)
+        return dataclasses.replace(self, cards=cards, remarks=remarks)
+
+    def minors_by_id(self, cards: Iterable[Card]) -> dict[str, int | None]:
+        return {_device_id(card): self.minors.get(card.uuid) for card in cards}
 
 
 class Discovery:
     def __init__(self, nvml: Nvml, settings: Settings) -> None:
-        self._nvml, self._settings = nvml, settings
+        self._nvml, self._settings, self._host = nvml, settings, Host(settings)
+        self._started_at = time.time()
         self._known: dict[int, Reading] = {}
         self._last_xid: dict[str, tuple[int, float]] = {}
 
     def scan(self) -> Found:
+        # Later the file comes and goes with the operator's validator, while the cards work on.
+        if not self._nvml.started and self._host.awaits_toolkit():
+            return Found(remarks=(_AWAITS_TOOLKIT,))
+        found = self._cards()
+        if not (usable := [card for card in found.cards if card.healthy]):
+            return found
+        handover = choose(self._host, found.minors_by_id(usable))
+        if handover.problem:
+            return found.closed("it cannot be handed over", f"{handover} {handover.problem}")
+        return dataclasses.replace(found, handover=handover)
+
+    def _read(self) -> list[Reading]:
+        host, started = self._host, self._nvml.started
         try:
-            readings = self._nvml.read()
+            return self._nvml.read(None if started else host.nvml())
         except NoNvml as failure:
-            readings = [Reading(index, fault=str(failure)) for index in self._known]
-            if model := _jetson(self._settings.host_root):
-                readings = [Reading(0, TEGRA, model)]
-            if not readings:
-                return Found(remarks=(str(failure),))
+            if model := host.jetson():
+                return [Reading(0, TEGRA, model)]
+            if self._known:
+                return [Reading(index, fault=str(failure)) for index in self._known]
+            if host.is_mounted and self._started_at < host.driver_came_at() < time.time():
+                raise DriverCameLate from None
+            raise
+
+    def _cards(self) -> Found:
+        try:
+            readings = self._read()
+        except NoNvml as failure:
+            return Found(remarks=(str(failure),))
         self._note_xids()
         # A card that is lost stays listed, so that its pods' bookings still mean something.
         by_index = {index: Reading(index, fault="it has vanished") for index in self._known}
         cards: list[Card] = []
         totals, remarks = {}, []
         for index, reading in sorted((by_index | {r.index: r for r in readings}).items()):
+            if reading.deaf and not self._known.get(index, Reading(index)).deaf:
+                log.warning("XID errors will go unseen", card=reading.uuid, cause=reading.deaf)
             known = self._known[index] = (
                 reading if reading.uuid else self._known.get(index, reading)
             )
@@ -73,18 +112,20 @@ class Discovery:
                 totals[card.uuid] = _ram_mib() if card.shared_memory else known.total_mib
         if not by_index and not readings:
             remarks.append("NVML finds no card. The agent needs NVIDIA_VISIBLE_DEVICES=all.")
-        return Found(tuple(cards), totals, tuple(remarks))
+        minors = {reading.uuid: reading.minor for reading in self._known.values()}
+        return Found(tuple(cards), totals, tuple(remarks), minors)
 
     def _card(self, reading: Reading) -> Card:
         settings = self._settings
         # An integrated GPU reports the machine's RAM as its own.
-        shared = not reading.total_mib or is_integrated(reading.model)
+        shared = not reading.total_mib or _is_integrated(reading.model)
         if shared:
             budget = settings.shared_mib or _ram_mib() * settings.shared_percent // 100
             memory = min(budget, _ram_mib())
         else:
             memory = reading.total_mib - reading.reserved_mib - settings.margin_mib
-        return Card(reading.uuid, reading.index, reading.model, memory, True, shared)
+        card = Card(reading.uuid, reading.index, reading.model, memory, True, shared)
+        return replace(card, exclusive=reading.exclusive)
 
     def _note_xids(self) -> None:
         for named, xid in self._nvml.xids():
@@ -101,22 +142,16 @@ class Discovery:
         return f"it reported XID {xid}" if recent else ""
 
 
-def is_integrated(model: str) -> bool:
+def _is_integrated(model: str) -> bool:
     """A Jetson's own GPU, as NVML names it."""
     return "(nvgpu)" in model or "NVIDIA Thor" in model
 
 
-def _jetson(root: Path) -> str:
-    """The model, if this is one."""
-
-    def read(path: str) -> str:
-        with suppress(OSError):
-            return (root / path).read_text(errors="replace").strip("\0\n ")
-        return ""
-
-    if read("etc/nv_tegra_release") or read("sys/devices/soc0/family").lower().startswith("tegra"):
-        return read("sys/devices/soc0/machine")[:128] or "Tegra"
-    return ""
+def _device_id(card: Card) -> str:
+    """On a Jetson, NVIDIA's container toolkit refuses a UUID."""
+    if card.uuid == TEGRA:
+        return "all"
+    return str(card.index) if _is_integrated(card.model) else card.uuid
 
 
 def _ram_mib() -> int:

@@ -1,55 +1,130 @@
-"""What a container is given: its cards, and the budget that it is asked to keep to."""
+"""How a container is given its cards: the forms, and the choice among them."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import NamedTuple
 
-from gpuslice.agent.discovery import TEGRA, Found, is_integrated
-from gpuslice.agent.settings import Settings
-from gpuslice_core.model.assignment import Assignment
-from gpuslice_core.model.caps import CAPS
-from gpuslice_core.model.inventory import Card
+from gpuslice.agent.host import CDI_FOLDERS, Host, Toolkit
+
+_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
+_DEV = PurePath("/dev")
+_CARD_MOUNTS = PurePath("/var/run/nvidia-container-devices")
+_USUAL_KIND = "nvidia.com/gpu"
+_RUNTIME_KIND = "runtime.nvidia.com/gpu"  # NVIDIA's runtime makes its spec as a container starts.
+_MANAGEMENT_KIND = "management.nvidia.com/gpu"  # The GPU Operator's. Its one device is `all`.
+_CONTROLS = ("nvidiactl", "nvidia-uvm")
+_OPTIONAL_CONTROLS = ("nvidia-uvm-tools", "nvidia-modeset")
+_GENERATE = "On the node, run: nvidia-ctk cdi generate --output=/var/run/cdi/nvidia.yaml"
 
 
-class Grant(NamedTuple):
+class Edits(NamedTuple):
+    """What the kubelet adds to a container. Mounts are read-only."""
+
     env: dict[str, str]
-    cdi_devices: list[str]
+    cdi_devices: Sequence[str] = ()
+    devices: Mapping[PurePath, PurePath] = {}  # The node's path, by the container's.
+    mounts: Mapping[PurePath, PurePath] = {}
 
 
-def grant(
-    assignment: Assignment, container: str, caps: Sequence[str], found: Found, settings: Settings
-) -> Grant:
-    """On cards of different sizes, each figure is the one that is safe on all of them."""
-    shares = assignment[container]
-    cards = {card.uuid: card for card in found.cards}
-    ids = [_device_id(cards[share.uuid]) for share in shares]
-    memory = min(share.memory_mib for share in shares)
-    exact = min(share.memory_mib / found.total_mib[share.uuid] for share in shares)
-    fraction = f"{max(math.floor(exact * 10_000), 1) / 10_000:.4f}"
+@dataclass(frozen=True)
+class Handover:
+    form: str = "env"
+    kind: str = ""
+    why: str = ""
+    problem: str = ""  # Why no container would get its cards.
+    # For `devices`: the node's folder of device nodes, and what every container gets.
+    device_folder: PurePath = _DEV
+    controls: tuple[str, ...] = ()
+    mounts: dict[PurePath, PurePath] = field(default_factory=dict)
 
-    def in_units(mib: int) -> str:
-        return str(max(1, mib // settings.unit_mib))  # To TensorFlow, a fraction of 0 means all.
+    def __str__(self) -> str:
+        kind = f" of the kind {self.kind}" if self.kind else ""
+        return f"The handover is {self.form}{kind}, {self.why}."
 
-    env = {
-        # With CDI, `void` keeps an image's own `all` from adding the other cards.
-        "NVIDIA_VISIBLE_DEVICES": "void" if settings.cdi else ",".join(ids),
-        "GPUSLICE_MEMORY_MIB": str(memory),
-        "GPUSLICE_MEMORY_FRACTION": fraction,
-        "GPUSLICE_COMPUTE": str(shares[0].compute),
-        "ALIYUN_COM_GPU_MEM_IDX": ",".join(str(cards[share.uuid].index) for share in shares),
-        "ALIYUN_COM_GPU_MEM_CONTAINER": in_units(memory),
-        "ALIYUN_COM_GPU_MEM_POD": in_units(
-            sum(min(share.memory_mib for share in own) for own in assignment.values() if own)
-        ),
-        "ALIYUN_COM_GPU_MEM_DEV": in_units(max(found.total_mib[share.uuid] for share in shares)),
-    }
-    for framework in caps:
-        env |= {name: value.format(fraction) for name, value in CAPS[framework].items()}
-    return Grant(env, [f"nvidia.com/gpu={card}" for card in ids] if settings.cdi else [])
+    def edits(self, minors: Mapping[str, int | None]) -> Edits:
+        """For these cards, by the ids that the toolkit knows them by."""
+        named = [f"{self.kind}={card}" if self.kind else card for card in minors]
+        # `void` keeps an image's own `all` from adding the other cards under NVIDIA's runtime.
+        match self.form:
+            case "cdi":
+                return Edits({_VARIABLE: "void"}, cdi_devices=named)
+            case "devices":
+                nodes = (*self.controls, *(f"nvidia{minor}" for minor in minors.values()))
+                devices = {_DEV / node: self.device_folder / node for node in nodes}
+                return Edits({_VARIABLE: "void"}, devices=devices, mounts=self.mounts)
+            case "mounts":
+                folder = _CARD_MOUNTS / "cdi" / self.kind if self.kind else _CARD_MOUNTS
+                mounts = {folder / card: _DEV / "null" for card in minors}
+                return Edits({_VARIABLE: str(_CARD_MOUNTS)}, mounts=mounts)
+        return Edits({_VARIABLE: ",".join(named)})
 
 
-def _device_id(card: Card) -> str:
-    """On a Jetson, NVIDIA's container toolkit refuses a UUID."""
-    if card.uuid == TEGRA:
-        return "all"
-    return str(card.index) if is_integrated(card.model) else card.uuid
+def choose(host: Host, minors: Mapping[str, int | None]) -> Handover:
+    """The form that --handover names, or else the one that the node's files call for."""
+    signs, kind = _Signs.on(host, minors), host.settings.cdi_kind
+    form, why = host.settings.handover, "as --handover says"
+    if form == "auto":
+        form, why = _called_for(host, signs)
+    match form:
+        case "devices":
+            return _as_devices(host, minors, why)
+        case "cdi" if not (kind or signs.kind) and host.is_whole:
+            where = " or ".join(map(str, CDI_FOLDERS))
+            return Handover(form, "", why, f"No CDI spec in {where} names the cards. {_GENERATE}")
+        case "cdi":
+            return Handover(form, kind or signs.kind or _USUAL_KIND, why)
+        case "env-cdi":
+            return Handover(form, kind or _RUNTIME_KIND, why)
+        case "mounts" if signs.cdi_mode:  # There, older toolkits ignore the mount of a plain UUID.
+            return Handover(form, kind or _RUNTIME_KIND, why)
+    return Handover(form, kind, why)
+
+
+class _Signs(NamedTuple):
+    toolkit: Toolkit | None
+    kind: str  # Of a spec that names all the cards.
+    cdi_mode: bool
+    finds_uuids: bool  # In CDI mode, the toolkit looks a plain UUID up under its default kind.
+
+    @classmethod
+    def on(cls, host: Host, cards: Collection[str]) -> "_Signs":
+        specs = host.cdi_devices()
+        kinds = [kind for kind, devices in specs.items() if devices.issuperset(cards)]
+        kind = _USUAL_KIND if _USUAL_KIND in kinds else min(kinds, default="")
+        if not (toolkit := host.toolkit()):
+            return cls(None, kind, _MANAGEMENT_KIND in specs, False)
+        runtime = toolkit.runtime
+        return cls(toolkit, kind, runtime.mode == "cdi", runtime.modes.cdi.default_kind in kinds)
+
+
+def _called_for(host: Host, signs: _Signs) -> tuple[str, str]:
+    toolkit, libraries = signs.toolkit, host.settings.library_dir
+    if toolkit and not toolkit.takes_variable:
+        by_mounts = toolkit.takes_mounts and not (signs.cdi_mode and signs.kind)
+        return "mounts" if by_mounts else "cdi", "as the toolkit ignores the variable"
+    if signs.cdi_mode and not signs.finds_uuids:
+        return "env-cdi", "as the toolkit is in CDI mode and has no spec for a plain UUID"
+    if not toolkit and host.has(libraries / "lib64"):
+        return "devices", f"as the driver is in {libraries}, with no toolkit"
+    if not toolkit and host.is_whole and signs.kind:
+        return "cdi", "as the node has a CDI spec and no NVIDIA runtime"
+    return "env", "as the node shows no need for another form"
+
+
+def _as_devices(host: Host, minors: Mapping[str, int | None], why: str) -> Handover:
+    """As Google's plugin does it. CUDA images look for the driver in /usr/local/nvidia."""
+    folder, libraries = host.device_folder(), host.settings.library_dir
+    cards = (f"nvidia{minor}" for minor in minors.values())
+    needed = [libraries / "lib64", *(folder / node for node in (*_CONTROLS, *cards))]
+    if lacking := [path for path in needed if not host.has(path)]:
+        problem = (
+            f"The agent sees no {lacking[0]} on the node. It needs the driver there, and the "
+            "node's files under --host-root (agent.privileged in the chart)."
+        )
+        return Handover("devices", why=why, problem=problem)
+    controls = (*_CONTROLS, *(node for node in _OPTIONAL_CONTROLS if host.has(folder / node)))
+    mounts = {PurePath("/usr/local/nvidia"): libraries}
+    if host.has(vulkan := libraries / "vulkan/icd.d"):
+        mounts[PurePath("/etc/vulkan/icd.d")] = vulkan
+    return Handover("devices", "", why, device_folder=folder, controls=controls, mounts=mounts)

@@ -1,7 +1,8 @@
 """The device plugin: a gRPC server, and its registration with each new kubelet."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
+from pathlib import PurePath
 from typing import Any
 
 import grpc
@@ -9,6 +10,7 @@ import structlog
 
 from gpuslice.agent import kubelet, wire
 from gpuslice.agent.allocate import allocate
+from gpuslice.agent.handover import Edits
 from gpuslice.agent.view import View
 from gpuslice_core.errors import InputError, Outage
 from gpuslice_core.runtime.health import Pulse
@@ -107,11 +109,19 @@ class Plugin:
         # The protocol allows several containers in a call. The kubelet sends one.
         (container,) = wire.MESSAGE["AllocateRequest"].FromString(request).containers
         try:
-            grant = await allocate(self._view, len(container.device_ids))
+            edits = await allocate(self._view, len(container.device_ids))
         except InputError as refusal:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(refusal))
-        response = {
-            "envs": [{"key": name, "value": value} for name, value in grant.env.items()],
-            "cdi_devices": [{"name": name} for name in grant.cdi_devices],
-        }
-        return wire.pack("AllocateResponse", containers=[response])
+        return wire.pack("AllocateResponse", containers=[_response(edits)])
+
+
+def _response(edits: Edits) -> dict[str, object]:
+    def paths(pairs: Mapping[PurePath, PurePath], **more: object) -> list[dict[str, object]]:
+        return [{"container_path": str(c), "host_path": str(h), **more} for c, h in pairs.items()]
+
+    return {
+        "envs": [{"key": name, "value": value} for name, value in edits.env.items()],
+        "mounts": paths(edits.mounts, read_only=True),
+        "devices": paths(edits.devices, permissions="rw"),
+        "cdi_devices": [{"name": name} for name in edits.cdi_devices],
+    }

@@ -28,7 +28,8 @@ class Statement(NamedTuple):
 
 
 def statement(view: View) -> Statement:
-    cards, remarks = view.found.cards, list(view.found.remarks)
+    outside, remarks = view.outside_mib or {}, list(view.found.remarks)
+    cards = tuple(replace(card, outside_mib=outside.get(card.uuid, 0)) for card in view.found.cards)
     remarks += [f"Card {card.index} is closed: {card.problem}." for card in cards if card.problem]
 
     def nothing(reason: str, why: str, listed: tuple[Card, ...]) -> Statement:
@@ -45,7 +46,9 @@ def statement(view: View) -> Statement:
     if view.unplugged:
         remarks.insert(0, f"No card is offered: {view.unplugged.rstrip('.')}.")
         return nothing("NotRegistered", "the agent is not serving the kubelet", cards)
-    message = " ".join([f"{counted(healthy, 'card')} on offer.", *remarks])
+    message = " ".join(
+        [f"{counted(healthy, 'card')} on offer.", *remarks, str(view.found.handover)]
+    )
     return Statement(cards, Condition(names.OFFERING, "True", "CardsOffered", message))
 
 

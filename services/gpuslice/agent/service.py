@@ -1,6 +1,7 @@
 """The agent's tasks, and how it leaves a node."""
 
 import asyncio
+import signal
 import time
 from functools import partial
 
@@ -8,7 +9,7 @@ import structlog
 
 from gpuslice.agent import admission, kubelet
 from gpuslice.agent.blocking import in_thread
-from gpuslice.agent.discovery import Discovery
+from gpuslice.agent.discovery import Discovery, DriverCameLate
 from gpuslice.agent.nvml import Nvml
 from gpuslice.agent.plugin import Plugin
 from gpuslice.agent.publish import keep_published, publish
@@ -16,9 +17,10 @@ from gpuslice.agent.settings import Settings
 from gpuslice.agent.usage import Usage
 from gpuslice.agent.view import View
 from gpuslice_core.errors import Outage
-from gpuslice_core.kube import listing, rights
+from gpuslice_core.kube import listing, rights, slices
 from gpuslice_core.kube.api import Api
-from gpuslice_core.kube.errors import ApiError
+from gpuslice_core.kube.errors import ApiError, Denied
+from gpuslice_core.model.rivals import DRA_DRIVER
 from gpuslice_core.runtime.health import Pulse
 from gpuslice_core.runtime.service import Task, probe
 
@@ -47,6 +49,7 @@ class Agent:
             "pods": view.pods.follower(
                 api, listing.PODS, _WATCH_SECONDS, fieldSelector=view.on_node
             ),
+            "slices": self._follow_slices,
             "cards": self._scan,
             "usage": self._measure,
             "plugin": self._plugin.run,
@@ -77,6 +80,20 @@ class Agent:
                 if admission.unserved(pod, served):
                     busy_at = time.monotonic()
 
+    async def _follow_slices(self, pulse: Pulse) -> None:
+        view = self._view
+        own = f"{view.on_node},spec.driver={DRA_DRIVER}"
+        while True:
+            try:
+                if kind := await slices.kind(view.api):
+                    follow = view.dra_slices.follower
+                    await follow(view.api, kind, _WATCH_SECONDS, fieldSelector=own)(pulse)
+            except Denied as denial:  # Earlier releases' roles lack the right, and must still work.
+                log.warning("a DRA driver would go unseen", cause=str(denial))
+            await view.dra_slices.keep_only(set())
+            pulse.ok()
+            await asyncio.sleep(_WATCH_SECONDS)
+
     async def _scan(self, pulse: Pulse) -> None:
         view = self._view
         while True:
@@ -85,16 +102,25 @@ class Agent:
                 view.found, view.scanned = view.found.closed("NVML does not answer"), True
                 view.changed.set()
                 pulse.ok()  # A restart would only hang again.
-            view.found, view.scanned = scan.result(), True
+            try:
+                view.found, view.scanned = scan.result(), True
+            except DriverCameLate:
+                log.info("restarting, to be given the driver that has arrived")
+                signal.raise_signal(signal.SIGTERM)
+                return
             view.changed.set()
             pulse.ok()
             await asyncio.sleep(view.settings.poll)
 
     async def _measure(self, pulse: Pulse) -> None:
+        view = self._view
         while True:
             pulse.ok()
-            await asyncio.sleep(self._view.settings.poll)
-            processes = in_thread(self._nvml.processes)
-            while not (await asyncio.wait([processes], timeout=_WEDGED))[0]:
-                pulse.ok()
-            await self._usage.review(processes.result())
+            if view.found.cards and view.pods.listed:
+                processes = in_thread(self._nvml.processes)
+                while not (await asyncio.wait([processes], timeout=_WEDGED))[0]:
+                    pulse.ok()
+                await self._usage.review(processes.result())
+            # The first offer waits for the first measurement.
+            hurry = view.outside_mib is None and not view.complete
+            await asyncio.sleep(min(view.settings.poll, 0.1) if hurry else view.settings.poll)

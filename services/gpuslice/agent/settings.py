@@ -1,7 +1,7 @@
 """What the agent is told about its node."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
 
 @dataclass(frozen=True)
@@ -10,14 +10,18 @@ class Settings:
     kubelet_dir: Path
     plugin_dir: Path
     host_root: Path
+    driver_root: PurePath  # These two are the node's own paths, not under `host_root`.
+    library_dir: PurePath
     margin_mib: int
     shared_mib: int  # 0 leaves it to `shared_percent`.
     shared_percent: int
     recovery: float
     poll: float
-    cdi: bool
+    handover: str
+    cdi_kind: str
     unit_mib: int  # Of the variables that gpushare's users read.
     caps: tuple[str, ...]
     evict: bool
     overuse_grace: float
     tolerance_mib: int
+    outside_tolerance_mib: int

@@ -11,11 +11,12 @@ import prometheus_client
 import structlog
 from prometheus_client import Gauge
 
+from gpuslice.agent import outside
 from gpuslice.agent.view import View
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube import events, pods
 from gpuslice_core.kube.errors import ApiError, NotFound
-from gpuslice_core.model.booking import read_booking
+from gpuslice_core.model.booking import Booking, read_booking
 from gpuslice_core.model.objects import PodObject
 from gpuslice_core.model.quantity import MIB, format_mib
 from gpuslice_core.model.rivals import rival_resources
@@ -28,15 +29,19 @@ OVERUSE = Gauge("gpuslice_pod_overuse", "1 while a pod has used too much for too
 STRAY = Gauge("gpuslice_stray_memory_used_bytes", "Card memory in use by no known pod.", ["card"])
 EVICTIONS = prometheus_client.Counter("gpuslice_evictions", "Evictions for overuse.", ["result"])
 
+# Bytes by pod UID, then by card. The UID is empty for the processes of no known pod.
+_ByPod = dict[str, Counter[str]]
+
 # Either is in a process's cgroup path, by the driver. systemd writes a UID with underscores.
 _IDS = re.compile(r"(?<=pod)[0-9a-f_-]{36}|[0-9a-f]{64}")
 
 
-def ids_of_process(pid: int, proc: Path = Path("/proc")) -> list[str]:
-    with suppress(OSError):  # It has ended.
+def ids_of_process(pid: int, proc: Path = Path("/proc")) -> list[str] | None:
+    """None if it has ended, or is in a pid namespace above ours."""
+    with suppress(OSError):
         cgroups = (proc / str(pid) / "cgroup").read_text(errors="replace")
         return [found.replace("_", "-") for found in _IDS.findall(cgroups)]
-    return []
+    return None
 
 
 class Usage:
@@ -47,15 +52,17 @@ class Usage:
 
     async def review(self, processes: Mapping[tuple[str, int], int]) -> None:
         settings, now = self._view.settings, time.monotonic()
-        used = self._attribute(processes)
+        used, untraced = self._attribute(processes)
+        bookings = {uid: read_booking(pod) for uid, pod in self._view.pods.items.items()}
+        self._note_outside_use(bookings, used, untraced)
         for gauge in (USED, BOOKED, OVERUSE, STRAY):
             gauge.clear()
-        for card, amount in used.get("", {}).items():
+        for card, amount in (used.get("", Counter()) + untraced).items():
             STRAY.labels(card).set(amount)
 
         over_since, due = {}, []
         for uid, pod in self._view.pods.items.items():
-            booking, own = read_booking(pod), used.get(uid, Counter())
+            booking, own = bookings[uid], used.get(uid, Counter())
             for card in booking.cards.keys() | own.keys():
                 booked = booking.cards[card].memory_mib if card in booking.cards else 0
                 labels = pod.metadata.namespace, pod.metadata.name, card
@@ -74,17 +81,37 @@ class Usage:
         for overuse in due:
             await self._act(*overuse)
 
-    def _attribute(self, processes: Mapping[tuple[str, int], int]) -> dict[str, Counter[str]]:
-        """Bytes by pod UID, then by card. The UID is empty for processes of no known pod."""
+    def _note_outside_use(
+        self, bookings: Mapping[str, Booking], used: _ByPod, untraced: Counter[str]
+    ) -> None:
+        view, published = self._view, self._view.outside_mib or {}
+        booked = {
+            uid: Counter({card: charge.memory_mib * MIB for card, charge in booking.cards.items()})
+            for uid, booking in bookings.items()
+        }
+        view.outside_mib = {
+            card: outside.steadied(
+                amount // MIB, published.get(card, 0), view.settings.outside_tolerance_mib
+            )
+            for card, amount in outside.unbooked(booked, used, untraced).items()
+        }
+        view.changed.set()
+
+    def _attribute(self, processes: Mapping[tuple[str, int], int]) -> tuple[_ByPod, Counter[str]]:
+        """Also the bytes, by card, of the processes that cannot be seen from here."""
         owners: dict[str, str] = {}
         for uid, pod in self._view.pods.items.items():
             statuses = pod.status.container_statuses + pod.status.init_container_statuses
             owners |= {uid: uid} | {s.container_id.rpartition("/")[2]: uid for s in statuses}
-        used: dict[str, Counter[str]] = {}
+        used: _ByPod = {}
+        untraced = Counter[str]()
         for (card, pid), amount in processes.items():
-            owner = next((owners[found] for found in ids_of_process(pid) if found in owners), "")
-            used.setdefault(owner, Counter())[card] += amount
-        return used
+            if (ids := ids_of_process(pid)) is None:
+                untraced[card] += amount
+            else:
+                owner = next((owners[found] for found in ids if found in owners), "")
+                used.setdefault(owner, Counter())[card] += amount
+        return used, untraced
 
     async def _act(self, pod: PodObject, card: str, used: int, booked: int, ours: bool) -> None:
         settings, api, key = self._view.settings, self._view.api, (pod.metadata.uid, card)

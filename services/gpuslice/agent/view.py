@@ -6,12 +6,13 @@ from gpuslice.agent.discovery import Found
 from gpuslice.agent.settings import Settings
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.kept import Kept
+from gpuslice_core.kube.slices import Slice
 from gpuslice_core.model import names
 from gpuslice_core.model.inventory import MAX_CARDS
 from gpuslice_core.model.objects import NodeObject, PodObject
 from gpuslice_core.model.quantity import units
 from gpuslice_core.model.resources import amounts, pod_resources
-from gpuslice_core.model.rivals import rival_resources
+from gpuslice_core.model.rivals import DRA_DRIVER, rival_resources
 
 # Slots are no limit that is meant to bind, and the kubelet frees them later than the ledger does.
 SLOTS_PER_CARD = 256
@@ -28,8 +29,12 @@ class View:
         self.pods = Kept[PodObject, PodObject](
             lambda p: p.metadata.uid, lambda p: p if _is_live(p) else None, self.changed.set
         )
+        self.dra_slices = Kept[Slice, Slice](
+            lambda s: s.metadata.name, lambda s: s, self.changed.set
+        )
         self.found = Found()
         self.scanned = False
+        self.outside_mib: dict[str, int] | None = None  # By card. None until it has been measured.
         self.unplugged = "the agent has yet to register with the kubelet"  # Empty while it serves.
 
     @property
@@ -38,15 +43,20 @@ class View:
 
     @property
     def complete(self) -> bool:
-        return self.scanned and self.pods.listed and self.node is not None
+        """Nothing is offered sooner: a card could be in other hands."""
+        measured = self.outside_mib is not None or not any(c.healthy for c in self.found.cards)
+        listed = self.pods.listed and self.dra_slices.listed and self.node is not None
+        return self.scanned and measured and listed
 
     def rivalry(self) -> str:
         """Why the cards may be in another plugin's hands."""
         if self.node and (rivals := rival_resources(amounts(self.node.status.allocatable))):
             return (
                 f"Another GPU plugin offers {', '.join(rivals)} on this node. Remove it; "
-                "with the GPU Operator, label the node nvidia.com/gpu.deploy.device-plugin=false."
+                "for the GPU Operator's, set devicePlugin.enabled=false."
             )
+        if self.dra_slices.items:
+            return f"The DRA driver {DRA_DRIVER} offers this node's cards. Take it off the node."
         for pod in self.pods.items.values():
             if rivals := rival_resources(pod_resources(pod)):
                 return (

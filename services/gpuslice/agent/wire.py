@@ -21,7 +21,22 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
     "ContainerRequest": {"device_ids": (1, "[string]")},
     "AllocateRequest": {"containers": (1, "[ContainerRequest]")},
     "CdiDevice": {"name": (1, "string")},
-    "ContainerResponse": {"envs": (1, "[Entry]"), "cdi_devices": (5, "[CdiDevice]")},
+    "Mount": {
+        "container_path": (1, "string"),
+        "host_path": (2, "string"),
+        "read_only": (3, "bool"),
+    },
+    "DeviceSpec": {
+        "container_path": (1, "string"),
+        "host_path": (2, "string"),
+        "permissions": (3, "string"),
+    },
+    "ContainerResponse": {
+        "envs": (1, "[Entry]"),
+        "mounts": (2, "[Mount]"),
+        "devices": (3, "[DeviceSpec]"),
+        "cdi_devices": (5, "[CdiDevice]"),
+    },
     "AllocateResponse": {"containers": (1, "[ContainerResponse]")},
     "ContainerDevices": {"resource_name": (1, "string")},
     "ContainerResources": {"name": (1, "string"), "devices": (2, "[ContainerDevices]")},
@@ -42,8 +57,8 @@ def _classes() -> dict[str, Any]:
         for field_name, (number, form) in fields.items():
             label = field.LABEL_REPEATED if form.startswith("[") else field.LABEL_OPTIONAL
             added = declared.field.add(name=field_name, number=number, label=label)
-            if (kind := form.strip("[]")) == "string":
-                added.type = field.TYPE_STRING
+            if (kind := form.strip("[]")) in ("string", "bool"):
+                added.type = field.Type.Value(f"TYPE_{kind.upper()}")
             else:
                 added.type, added.type_name = field.TYPE_MESSAGE, f".{kind}"
     pool = descriptor_pool.DescriptorPool()

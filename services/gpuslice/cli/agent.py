@@ -2,7 +2,7 @@
 
 import re
 import socket
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import click
@@ -43,6 +43,24 @@ class _Budget(click.ParamType[tuple[int, int]]):
         return 0, int(value[:-1])
 
 
+class _NodePath(click.ParamType[PurePath]):
+    name = "path"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> PurePath:
+        if (path := PurePath(value)).root != "/":
+            self.fail(f"{value!r} is not an absolute path.")
+        return path
+
+
+class _Kind(click.ParamType[str]):
+    name = "vendor/class"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> str:
+        if not re.fullmatch(r"[a-zA-Z][-\w.]*/[a-zA-Z][-\w.]*", value, re.ASCII):
+            self.fail(f"{value!r} is not a CDI kind, such as nvidia.com/gpu.")
+        return str(value)
+
+
 @click.command()
 @option("--node-name", type=options.Name(), help="This node's name. Default: the host name.")
 @option(
@@ -56,7 +74,19 @@ class _Budget(click.ParamType[tuple[int, int]]):
     type=_FOLDER,
     help="Default: device-plugins in --kubelet-dir. A kubelet's --root-dir does not move it.",
 )
-@option("--host-root", type=_FOLDER, default="/", help="Under which a Jetson's files are sought.")
+@option("--host-root", type=_FOLDER, default="/", help="Where a pod has the node's files mounted.")
+@option(
+    "--driver-root",
+    type=_NodePath(),
+    default="/run/nvidia/driver",
+    help="The node's folder with a driver container's files, if it has one.",
+)
+@option(
+    "--library-dir",
+    type=_NodePath(),
+    default="/home/kubernetes/bin/nvidia",
+    help="The node's folder with the driver's lib64, which `devices` mounts at /usr/local/nvidia.",
+)
 @option(
     "--memory-margin",
     type=_Size(),
@@ -71,9 +101,14 @@ class _Budget(click.ParamType[tuple[int, int]]):
 )
 @option(
     "--handover",
-    type=choice("env", "cdi"),
-    default="env",
-    help="By NVIDIA_VISIBLE_DEVICES, or as CDI devices.",
+    type=choice("auto", "env", "env-cdi", "cdi", "devices", "mounts"),
+    default="auto",
+    help="How a container gets its cards. `auto` goes by the node's files.",
+)
+@option(
+    "--cdi-kind",
+    type=_Kind(),
+    help="The CDI kind under which cards are named. Default: by the node's files.",
 )
 @options.memory_unit("Of the ALIYUN_COM_GPU_MEM_* variables.")
 @option(
@@ -102,6 +137,12 @@ class _Budget(click.ParamType[tuple[int, int]]):
     help="The excess that does not count. Framework caps leave out the CUDA context.",
 )
 @option(
+    "--outside-tolerance",
+    type=_Size(),
+    default="512Mi",
+    help="Use of a card without a booking, as by a desktop, takes no room from pods up to this.",
+)
+@option(
     "--health-recovery",
     type=_SECONDS,
     default=60,
@@ -128,17 +169,21 @@ def agent(**flags: Any) -> None:
         kubelet_dir=flags["kubelet_dir"],
         plugin_dir=flags["plugin_dir"] or flags["kubelet_dir"] / "device-plugins",
         host_root=flags["host_root"],
+        driver_root=flags["driver_root"],
+        library_dir=flags["library_dir"],
         margin_mib=flags["memory_margin"],
         shared_mib=flags["shared_memory"][0],
         shared_percent=flags["shared_memory"][1],
         recovery=flags["health_recovery"],
         poll=flags["poll_interval"],
-        cdi=flags["handover"] == "cdi",
+        handover=flags["handover"],
+        cdi_kind=flags["cdi_kind"] or "",
         unit_mib=flags["memory_unit"],
         caps=flags["caps"],
         evict=flags["overuse"] == "evict",
         overuse_grace=flags["overuse_grace"],
         tolerance_mib=flags["overuse_tolerance"],
+        outside_tolerance_mib=flags["outside_tolerance"],
     )
 
     def tasks(to: services.Connections) -> dict[str, Task]:

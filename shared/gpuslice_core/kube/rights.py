@@ -43,6 +43,7 @@ NEEDED = {
 }
 TO_VIEW = _rights("nodes list watch", "pods list watch", "events list watch")
 TO_EVICT = _rights("pods/eviction create")
+TO_SEE_DRA = tuple(Right(verb, "resourceslices", "resource.k8s.io") for verb in ("list", "watch"))
 
 
 def of_webhook(namespace: str, secret: str, configuration: str) -> tuple[Right, ...]:

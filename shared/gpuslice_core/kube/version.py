@@ -1,4 +1,4 @@
-"""The API server's version."""
+"""The API server's version, and those of its groups."""
 
 import re
 
@@ -12,6 +12,30 @@ class Version(Record, frozen=True):
     @property
     def release(self) -> tuple[int, ...]:
         return tuple(map(int, re.findall(r"\d+", self.git_version)[:2]))
+
+    @property
+    def upstream(self) -> str:
+        """Without a vendor's suffix."""
+        return "v" + ".".join(re.findall(r"\d+", self.git_version)[:3])
+
+
+class _GroupVersion(Record, frozen=True):
+    version: str
+
+
+class _Group(Record, frozen=True):
+    name: str
+    preferred_version: _GroupVersion
+
+
+class _Groups(Record, frozen=True):
+    groups: tuple[_Group, ...]
+
+
+async def groups(api: Api) -> dict[str, str]:
+    """The preferred version of each."""
+    found = await api.get("/apis", _Groups)
+    return {group.name: group.preferred_version.version for group in found.groups}
 
 
 async def read(api: Api) -> Version:

@@ -12,6 +12,7 @@ from gpuslice_core.model.record import Record, encode
 MAX_CARDS = 64
 MAX_CARD_MIB = 2**24  # 16 TiB
 MAX_INVENTORY_BYTES = 64 * 1024
+TEGRA = "tegra"  # In place of a UUID, for the one card of a Jetson without NVML.
 
 Uuid = Annotated[str, Meta(min_length=1, max_length=128)]
 Mebibytes = Annotated[int, Meta(ge=0, le=MAX_CARD_MIB)]

@@ -6,12 +6,21 @@ from gpuslice_core.model.inventory import Card, read_inventory
 from gpuslice_core.model.objects import NodeObject
 from gpuslice_core.model.record import Record
 from gpuslice_core.model.resources import Amounts, amounts
+from gpuslice_core.model.rivals import rival_resources
 from gpuslice_core.model.selectors import Taint
 from gpuslice_core.model.text import comma_list
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 # Taints with these prefixes are lifted when the node recovers, or has finished starting.
 PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
+# Set by NVIDIA's feature discovery, Node Feature Discovery and the clouds.
+_GPU_LABELS = {
+    "nvidia.com/gpu.present",
+    "nvidia.com/gpu.product",
+    "feature.node.kubernetes.io/pci-10de.present",
+    "cloud.google.com/gke-accelerator",
+    "kubernetes.azure.com/accelerator",
+}
 
 
 class Node(Record, frozen=True):
@@ -48,4 +57,15 @@ def read_node(node: NodeObject) -> Node:
         cards=cards,
         cordoned=tuple(card.uuid for card in cards if card.uuid in cordoned),
         problem=problem,
+    )
+
+
+def looks_like_gpu_node(node: NodeObject) -> bool:
+    """Whether or not we offer its cards. An agent that finds none on any other node is right."""
+    agent = node.condition(names.OFFERING)
+    return bool(
+        names.INVENTORY in node.metadata.annotations
+        or (agent and agent.reason != "NoUsableCard")
+        or rival_resources(amounts(node.status.allocatable))
+        or _GPU_LABELS & node.metadata.labels.keys()
     )

@@ -11,6 +11,8 @@ _RESOURCES = (
     "volcano.sh/vgpu-number",
     "volcano.sh/gpu-memory",
 )
+# NVIDIA's DRA driver. Its compute-domain.nvidia.com hands out no cards.
+DRA_DRIVER = "gpu.nvidia.com"
 
 
 def rival_resources(amounts: Amounts) -> list[str]:
