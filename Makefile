@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench chaos guards lint docs install
+.PHONY: demo test bench chaos guards hardware lint docs manifests install
 
 demo: install
 	$(BIN)/gpuslice demo
@@ -19,6 +19,10 @@ chaos: install
 guards: install
 	$(BIN)/python -m tests.guards
 
+# It installs nothing, since a GPU machine may have no network.
+hardware:
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m hardware $(ARGS)
+
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -27,6 +31,9 @@ lint: install
 
 docs: install
 	$(BIN)/python -m tests.support.flags > docs/flags.md
+
+manifests: install
+	$(BIN)/python -m tests.support.chart
 
 install: .venv/installed
 

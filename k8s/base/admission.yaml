@@ -1,16 +1,19 @@
-# The webhook sees GPU pods only, so its failure stops nothing else. It fills in caBundle itself.
+# Written by `make manifests`, from charts/gpuslice/templates/admission.yaml. Edit that.
+# The webhook can refuse GPU pods only, so its failure stops nothing else. It fills in caBundle itself.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: gpuslice
+  labels:
+    app.kubernetes.io/name: gpuslice
 webhooks:
   - name: pods.gpuslice.io
     admissionReviewVersions: [v1]
     sideEffects: None
-    failurePolicy: Fail
     reinvocationPolicy: IfNeeded
     clientConfig:
-      service: {namespace: gpuslice, name: webhook, path: /mutate}
+      service: {namespace: "gpuslice", name: webhook, path: /mutate}
+    failurePolicy: Fail
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
     matchConditions:
@@ -18,13 +21,32 @@ webhooks:
         expression: >-
           (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
             [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(r,
-              r.exists(key, key.startsWith('gpuslice.io/') || key in
-                ['aliyun.com/gpu-mem', 'tencent.com/vcuda-core', 'tencent.com/vcuda-memory'])))
+              r.exists(key, key.startsWith('gpuslice.io/') || key in ['aliyun.com/gpu-mem', 'tencent.com/vcuda-core', 'tencent.com/vcuda-memory'])))
+  # It lets a pod be applied twice, and warns of one that names its own cards. Both can go undone.
+  - name: optional.pods.gpuslice.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    reinvocationPolicy: IfNeeded
+    clientConfig:
+      service: {namespace: "gpuslice", name: webhook, path: /mutate}
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods]}
+    matchConditions:
+      - name: applied-again-or-names-cards
+        expression: >-
+          request.operation == 'UPDATE' ?
+            oldObject.spec.schedulerName in ['gpuslice', 'gpuslice-kube'] && object.spec != oldObject.spec :
+            (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
+              c.?env.orValue([]).exists(v, v.name == 'NVIDIA_VISIBLE_DEVICES'))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: gpuslice-assignment
+  labels:
+    app.kubernetes.io/name: gpuslice
 spec:
   matchConstraints:
     resourceRules:
@@ -35,19 +57,21 @@ spec:
           optional.none() : oldObject.metadata.?annotations[?'gpuslice.io/assignment'])
       message: Only gpuslice may set, change or remove the annotation gpuslice.io/assignment.
 ---
+# The binder is known by a right, not by its name, so that it can run in any namespace.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: gpuslice-binding
+  labels:
+    app.kubernetes.io/name: gpuslice
 spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings]}
   validations:
     - expression: >-
-        request.userInfo.username == 'system:serviceaccount:gpuslice:binder' ||
-        'system:masters' in request.userInfo.?groups.orValue([]) ||
-        !object.metadata.?annotations[?'gpuslice.io/assignment'].hasValue()
+        !object.metadata.?annotations[?'gpuslice.io/assignment'].hasValue() ||
+        authorizer.group('gpuslice.io').resource('assignments').check('create').allowed()
       message: Only gpuslice's binder may bind a pod with an assignment.
 ---
 # For pods that the webhook did not see.
@@ -55,6 +79,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: gpuslice-lanes
+  labels:
+    app.kubernetes.io/name: gpuslice
 spec:
   matchConstraints:
     resourceRules:
@@ -71,6 +97,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: gpuslice-assignment
+  labels:
+    app.kubernetes.io/name: gpuslice
 spec:
   policyName: gpuslice-assignment
   validationActions: [Deny]
@@ -79,6 +107,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: gpuslice-binding
+  labels:
+    app.kubernetes.io/name: gpuslice
 spec:
   policyName: gpuslice-binding
   validationActions: [Deny]
@@ -87,6 +117,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: gpuslice-lanes
+  labels:
+    app.kubernetes.io/name: gpuslice
 spec:
   policyName: gpuslice-lanes
   validationActions: [Deny]

@@ -1,26 +1,11 @@
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  name: gc
-  namespace: gpuslice
-spec:
-  replicas: 1 # Its work can wait for a new pod.
-  selector:
-    matchLabels: {app.kubernetes.io/component: gc}
-  template:
-    metadata:
-      labels: {app.kubernetes.io/component: gc}
-    spec:
-      serviceAccountName: gc
-      containers:
-        - name: gpuslice
-          args: [gc]
----
+# Written by `make manifests`, from charts/gpuslice/templates/gc.yaml. Edit that.
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: gc
-  namespace: gpuslice
+  namespace: "gpuslice"
+  labels:
+    app.kubernetes.io/name: gpuslice
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -31,12 +16,16 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: gc
-  namespace: gpuslice
+  namespace: "gpuslice"
+  labels:
+    app.kubernetes.io/name: gpuslice
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: gpuslice-gc
+  labels:
+    app.kubernetes.io/name: gpuslice
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, delete]}
@@ -47,6 +36,83 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: gpuslice-gc
+  labels:
+    app.kubernetes.io/name: gpuslice
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuslice-gc}
 subjects:
-  - {kind: ServiceAccount, name: gc, namespace: gpuslice}
+  - {kind: ServiceAccount, name: gc, namespace: "gpuslice"}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: gc
+  namespace: "gpuslice"
+  labels:
+    app.kubernetes.io/name: gpuslice
+spec:
+  replicas: 1
+  revisionHistoryLimit: 5
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {app.kubernetes.io/component: gc}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpuslice
+        app.kubernetes.io/component: gc
+    spec:
+      serviceAccountName: gc
+      priorityClassName: gpuslice
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      tolerations: # A service must outlive a lost node, not wait five minutes for it.
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/component: gc}
+      containers:
+        - name: gpuslice
+          image: "gpuslice:0.1.0"
+          args: ["gc"]
+          envFrom:
+            - configMapRef: {name: settings}
+          env:
+            - {name: GPUSLICE_LISTEN, value: "*:9800"}
+            - name: GPUSLICE_REDIS_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: "redis", key: password}
+          ports:
+            - {name: http, containerPort: 9800}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 768Mi
+            requests:
+              cpu: 50m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}

@@ -1,12 +1,12 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
-# The one place that names the image. Build and push it first: see docs/install.md.
+# Name your image here, or under the same names in an overlay of your own: see docs/install.md.
 images:
   - name: gpuslice
-    newName: registry.example.com/gpuslice
+    # newName: REGISTRY/gpuslice
     newTag: 0.1.0
-  - name: kube-scheduler # Of your API server's minor version, or the one before.
+  - name: kube-scheduler # It must be of your API server's minor version, or the one before.
     newName: registry.k8s.io/kube-scheduler
     newTag: v1.34.3
 
@@ -16,16 +16,22 @@ configMapGenerator:
     namespace: gpuslice
     literals:
       - GPUSLICE_REDIS_URL=redis://redis:6379/0
+      - GPUSLICE_TOLERATION=nvidia.com/gpu:NoSchedule
   - name: scheduler
     namespace: gpuslice
     files: [scheduler-config.yaml]
   - name: agent-settings
     namespace: gpuslice-agent
     literals:
+      - GPUSLICE_HANDOVER=auto
       - GPUSLICE_OVERUSE=warn
+
+generatorOptions:
+  labels: {app.kubernetes.io/name: gpuslice}
 
 resources:
   - namespace.yaml
+  - priority.yaml
   - redis.yaml
   - watcher.yaml
   - allocator.yaml
@@ -37,13 +43,3 @@ resources:
   - network.yaml
   - agent.yaml
   - agent-rights.yaml
-
-patches:
-  - path: common.yaml
-    target: {kind: Deployment}
-  - path: redis-client.yaml
-    target: {kind: Deployment, name: watcher|allocator|binder|gc|scheduler}
-
-labels:
-  - pairs: {app.kubernetes.io/name: gpuslice}
-    includeSelectors: false

@@ -1,11 +1,15 @@
-# Into the namespace's pods, only health, metrics and the webhook are open.
+# Written by `make manifests`, from charts/gpuslice/templates/network.yaml. Edit that.
+# Into our pods, only health, metrics and the webhook are open.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: ingress
-  namespace: gpuslice
+  namespace: "gpuslice"
+  labels:
+    app.kubernetes.io/name: gpuslice
 spec:
-  podSelector: {}
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: gpuslice}
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: 9800}, {port: 9443}]
@@ -13,12 +17,28 @@ spec:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: redis
-  namespace: gpuslice
-  labels: {app.kubernetes.io/component: redis}
+  name: metrics-only
+  namespace: "gpuslice-agent"
+  labels:
+    app.kubernetes.io/name: gpuslice
 spec:
   podSelector:
-    matchLabels: {app.kubernetes.io/component: redis}
+    matchLabels: {app.kubernetes.io/name: gpuslice}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 9800}]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: redis
+  namespace: "gpuslice"
+  labels:
+    app.kubernetes.io/name: gpuslice
+    app.kubernetes.io/component: redis
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: gpuslice, app.kubernetes.io/component: redis}
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: 6379}]
@@ -32,11 +52,13 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: allocator-to-redis
-  namespace: gpuslice
-  labels: {app.kubernetes.io/component: redis}
+  namespace: "gpuslice"
+  labels:
+    app.kubernetes.io/name: gpuslice
+    app.kubernetes.io/component: redis
 spec:
   podSelector:
-    matchLabels: {app.kubernetes.io/component: allocator}
+    matchLabels: {app.kubernetes.io/name: gpuslice, app.kubernetes.io/component: allocator}
   policyTypes: [Egress]
   egress:
     - ports: [{port: 6379}]

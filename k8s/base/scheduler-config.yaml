@@ -1,8 +1,8 @@
+# Written by `make manifests`, from charts/gpuslice/files/scheduler-config.yaml. Edit that.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 leaderElection:
   leaderElect: true
-  resourceNamespace: gpuslice
   resourceName: gpuslice-kube
 percentageOfNodesToScore: 100 # Or the extender may refuse a sample while another node has room.
 podMaxBackoffSeconds: 2 # A pod that is woken has its room held for it.
@@ -16,7 +16,9 @@ profiles:
     pluginConfig:
       - name: NodeResourcesFit
         args:
-          ignoredResources: [gpuslice.io/memory, gpuslice.io/compute]
+          # The extender counts the slots too. If this plugin refused a pod for them, it would not
+          # try again when a node gained some: its queueing hint forgets what it ignores.
+          ignoredResources: [gpuslice.io/gpu, gpuslice.io/memory, gpuslice.io/compute]
 # With no managedResources, every pod of the lane passes through the ledger.
 extenders:
   - urlPrefix: http://127.0.0.1:9810

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -18,10 +19,14 @@ from gpuslice_core.model.quantity import units
 from gpuslice_core.model.record import encode
 from gpuslice_core.model.request import read_requests
 from gpuslice_core.model.resources import containers
+from gpuslice_core.model.selectors import Taint, Toleration
 from gpuslice_core.model.text import quoted
 from gpuslice_core.placement.policies import problem_with
 
 Quantities = dict[str, str]
+
+# The clouds taint GPU nodes so. Only pods that ask for that very resource tolerate it unaided.
+GPU_TOLERATION = Toleration("nvidia.com/gpu", "Exists", effect="NoSchedule")
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Rules:
     unit_mib: int = 1024
     take_over: tuple[str, ...] = ()
     runtime_class: str = ""
+    tolerations: tuple[Toleration, ...] = ()
 
 
 def mutate(pod: PodObject, rules: Rules) -> tuple[PodObject, list[str]]:
@@ -48,12 +54,41 @@ def mutate(pod: PodObject, rules: Rules) -> tuple[PodObject, list[str]]:
         pod.spec,
         scheduler_name=_lane(pod, rules),
         runtime_class_name=pod.spec.runtime_class_name or rules.runtime_class,
+        tolerations=pod.spec.tolerations + _lacking(pod, rules.tolerations),
     )
     pod = replace(pod, metadata=replace(pod.metadata, annotations=annotations), spec=spec)
     needs = read_pod(pod).needs
     if problem := problem_with(needs):
         raise InputError(problem)
     return pod, [*warnings, *_misspelt(pod)]
+
+
+def reapplied(pod: PodObject, stored: PodObject, rules: Rules) -> PodObject:
+    """An update, less what only undoes `mutate`.
+
+    Applying a manifest again sends its own words back, and a pod's spec may not change. An edit
+    that differs from what the pod was created with stays, for the API server to refuse.
+    """
+    for dialect in DIALECTS.values():
+        if stored.metadata.annotations.get(names.ORIGINAL) == _original(pod, dialect):
+            pod = _each_container(pod, partial(_without, dialect.resources))
+    named = pod.spec.scheduler_name
+    added = tuple(each for each in stored.spec.tolerations if each in rules.tolerations)
+    spec = replace(
+        pod.spec,
+        scheduler_name=stored.spec.scheduler_name if named in _taken_over(rules) else named,
+        tolerations=pod.spec.tolerations + tuple(t for t in added if t not in pod.spec.tolerations),
+    )
+    return replace(pod, spec=spec)
+
+
+def _lacking(pod: PodObject, wanted: tuple[Toleration, ...]) -> tuple[Toleration, ...]:
+    return tuple(
+        each
+        for each in wanted
+        if each not in (own := pod.spec.tolerations)
+        and not any(t.tolerates(Taint(each.key, each.effect, each.value)) for t in own)
+    )
 
 
 def _misspelt(pod: PodObject) -> Iterator[str]:
@@ -79,13 +114,21 @@ def patch(old: PodObject, new: PodObject) -> Iterator[dict[str, Any]]:
             path = f"/spec/{key}/{i}/resources"
             fields.append((f"{path}/limits", was.resources.limits, now.resources.limits))
             fields.append((f"{path}/requests", was.resources.requests, now.resources.requests))
+    if old.spec.tolerations:  # Appending keeps the fields of theirs that we do not read.
+        added = new.spec.tolerations[len(old.spec.tolerations) :]
+        fields += [("/spec/tolerations/-", None, toleration) for toleration in added]
+    else:
+        fields.append(("/spec/tolerations", (), new.spec.tolerations))
     return ({"op": "add", "path": path, "value": now} for path, was, now in fields if was != now)
 
 
-def _lane(pod: PodObject, rules: Rules) -> str:
+def _taken_over(rules: Rules) -> set[str]:
     theirs = {DIALECTS[name].scheduler for name in rules.dialects}
-    taken = {"", "default-scheduler", names.STREAM_LANE, *rules.take_over, *theirs}
-    if (named := pod.spec.scheduler_name) in taken:
+    return {"", "default-scheduler", names.STREAM_LANE, *rules.take_over, *theirs}
+
+
+def _lane(pod: PodObject, rules: Rules) -> str:
+    if (named := pod.spec.scheduler_name) in _taken_over(rules):
         return names.KUBE_LANE if kube_lane_features(pod.spec) else names.STREAM_LANE
     if named != names.KUBE_LANE:
         raise InputError(
@@ -124,16 +167,22 @@ def _translate(pod: PodObject, rules: Rules) -> tuple[PodObject, list[str]]:
 
     def translated(container: Container) -> Container:
         ours = _quantities(result.asks.get(container.name))
-        limits, requests = (
-            {key: value for key, value in given.items() if key not in dialect.resources} | ours
-            for given in (container.resources.limits, container.resources.requests)
-        )
-        return replace(container, resources=Resources(limits=limits, requests=requests))
+        rest = _without(dialect.resources, container).resources
+        return replace(container, resources=Resources(rest.requests | ours, rest.limits | ours))
 
-    annotations = result.annotations | pod.metadata.annotations
+    own = {k: v for k, v in pod.metadata.annotations.items() if k != names.EXACT_SHARES}
+    annotations = result.annotations | own
     annotations[names.ORIGINAL] = _original(pod, dialect)
     pod = replace(pod, metadata=replace(pod.metadata, annotations=annotations))
     return _each_container(pod, translated), list(dict.fromkeys(result.warnings))
+
+
+def _without(keys: tuple[str, ...], container: Container) -> Container:
+    limits, requests = (
+        {key: value for key, value in given.items() if key not in keys}
+        for given in (container.resources.limits, container.resources.requests)
+    )
+    return replace(container, resources=Resources(limits=limits, requests=requests))
 
 
 def _untranslated(spoken: dict[str, set[str]]) -> list[str]:

@@ -45,6 +45,13 @@ async def world(shared_world):
 
 
 @pytest.fixture
+async def admitting(world):
+    """For a test that starts the webhook."""
+    yield world
+    await world.remove_webhook()
+
+
+@pytest.fixture
 async def bare(shared_world):
     """The same cluster with no service, and nothing in Redis."""
     await shared_world.begin(())
@@ -62,7 +69,7 @@ async def proxy(shared_world):
 @pytest.fixture
 async def old_world(tmp_path):
     """Kubernetes 1.24, with all services."""
-    async with LocalCluster(tmp_path, await downloads.old_kubernetes()) as cluster:
+    async with LocalCluster(tmp_path, await downloads.kubernetes(downloads.OLDEST)) as cluster:
         world = World(cluster)
         await world.begin(USUAL)
         yield world

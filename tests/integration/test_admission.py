@@ -13,19 +13,10 @@ from gpuslice_core.kube import webhooks
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import Refused
 from tests.support import checker
-from tests.support.builders import holder, node, pod
+from tests.support.builders import RUNTIME_CLASS, container, holder, node, pod
 from tests.support.world import cards, collection, doctor, eventually, pod_path
 
 ASSIGNMENT = "gpuslice.io/assignment"
-
-
-@pytest.fixture
-async def admitting(world):
-    yield world
-    kinds = "mutatingwebhookconfigurations,validatingadmissionpolicybindings"
-    await world.kubectl("delete", f"{kinds},validatingadmissionpolicies", "--all")
-    await world.kubectl("delete", "secret", "webhook", "-n", lanes.WEBHOOK_NAMESPACE)
-    await world.until_admission_is_off()
 
 
 def short(name, **more):
@@ -43,8 +34,7 @@ async def refusal(call):
 
 async def test_pods_as_people_write_them_are_routed_translated_and_bound(admitting):
     world = admitting
-    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "nvidia"}
-    await world.add(runtime | {"metadata": {"name": "nvidia"}}, node("n1", [80]))
+    await world.add(RUNTIME_CLASS, node("n1", [80]))
     flags = ("--take-over=hub", "--runtime-class=nvidia")
     await world.cluster.start_webhook(*flags, dialects=["hami", "kai"])
     tencent = {"tencent.com/vcuda-core": "10", "tencent.com/vcuda-memory": "30"}
@@ -73,6 +63,57 @@ async def test_pods_as_people_write_them_are_routed_translated_and_bound(admitti
     assert "'volcano' would give the pod no card" in await apply(
         short("v", schedulerName="volcano")
     )
+
+
+async def test_a_pod_that_the_webhook_rewrote_can_be_applied_again_but_not_changed(admitting):
+    world = admitting
+    await world.cluster.start_webhook("--toleration=sku=gpu:NoSchedule", dialects=["hami"])
+    taint = {"key": "sku", "value": "gpu", "effect": "NoSchedule"}
+    await world.add(node("n1", [80], taints=[taint]))
+    own = [{"key": "own", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 7}]
+
+    def manifests(mib, **labels):
+        hami = {"memory": None, "limits": {"nvidia.com/gpumem": mib}, "labels": labels}
+        return [
+            short("dialect", schedulerName="hami-scheduler", **hami),
+            short("lane", schedulerName="default-scheduler", tolerations=own, labels=labels),
+        ]
+
+    async def apply(manifests, *flags):
+        text = "".join(map(json.dumps, manifests))
+        return await world.kubectl("apply", *flags, "-f-", stdin=text, check=False)
+
+    await apply(manifests("3000"))
+    before = [(await world.bound(name))["spec"] for name in ("dialect", "lane")]
+    assert own[0] in before[1]["tolerations"]
+    for flags in ([], ["--server-side", "--force-conflicts"]):
+        status, _, said = await apply(manifests("3000", turn=str(len(flags))), *flags)
+        assert status == 0, said
+    after = [await world.pod(name) for name in ("dialect", "lane")]
+    assert [each["metadata"]["labels"] for each in after] == [{"turn": "2"}] * 2
+    for spec, now in zip(before, after, strict=True):
+        assert now["spec"] | {"tolerations": None} == spec | {"tolerations": None}
+    assert "may not change fields" in (await apply(manifests("4000")))[2]
+
+
+async def test_a_container_that_would_see_other_cards_gets_a_warning(admitting):
+    await admitting.cluster.start_webhook()
+
+    async def warnings(**own):
+        manifest = pod("p", containers=[container(**own)])
+        flags = ("create", "--dry-run=server", "-f-")
+        return (await admitting.kubectl(*flags, stdin=json.dumps(manifest)))[2]
+
+    def naming(value):
+        return [{"name": "NVIDIA_VISIBLE_DEVICES", "value": value}]
+
+    privileged = {"securityContext": {"privileged": True}}
+    assert "sees every card" in await warnings(gpu=1, **privileged)
+    assert "replaces the cards that it booked" in await warnings(gpu=1, env=naming("all"))
+    assert "cards that other pods have booked" in await warnings(env=naming("all"))
+    assert await warnings(env=naming("void"), **privileged) == ""
+    await admitting.stop("webhook")
+    assert await warnings(env=naming("all")) == ""
 
 
 async def test_no_pod_is_missed_while_the_certificate_is_renewed(admitting):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from gpuslice.local import lanes
 from gpuslice_core.kube.errors import Refused
 from tests.support import checker
 from tests.support.builders import node, pod
@@ -10,13 +9,9 @@ from tests.support.world import cards
 
 
 @pytest.fixture
-async def translating(world):
-    await world.cluster.start_webhook(dialects=["hami", "kai"])
-    yield world
-    kinds = "mutatingwebhookconfigurations,validatingadmissionpolicybindings"
-    await world.kubectl("delete", f"{kinds},validatingadmissionpolicies", "--all")
-    await world.kubectl("delete", "secret", "webhook", "-n", lanes.WEBHOOK_NAMESPACE)
-    await world.until_admission_is_off()
+async def translating(admitting):
+    await admitting.cluster.start_webhook(dialects=["hami", "kai"])
+    return admitting
 
 
 def on(node_name):

@@ -3,6 +3,12 @@
 import json
 
 GIB = 1024
+RUNTIME_CLASS = {
+    "apiVersion": "node.k8s.io/v1",
+    "kind": "RuntimeClass",
+    "metadata": {"name": "nvidia"},
+    "handler": "nvidia",
+}
 
 
 def node(name, gpus=(), *, model="T4", cpu="64", memory="256Gi", ready=True, **more):

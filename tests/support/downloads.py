@@ -4,9 +4,20 @@ import asyncio
 
 from gpuslice.local import binaries
 
+HELM_3, HELM_4 = "3.19.0", "4.2.0"
+OLDEST, SUPPORTED = "1.24.3", ("1.30.3", "1.31.4")  # Of Kubernetes, beside the local cluster's.
 
-async def old_kubernetes():
-    return await binaries.find(kubernetes="1.24.3")
+
+async def kubernetes(version):
+    return await binaries.find(kubernetes=version)
+
+
+async def helm(version=HELM_4):
+    return await binaries.install(f"helm-{version[0]}", (f"kubernetes-helm=={version}",)) / "helm"
+
+
+async def actionlint():
+    return await binaries.install("actionlint", ("actionlint==1.7.12",)) / "actionlint"
 
 
 async def prometheus():
@@ -19,6 +30,13 @@ async def compose():
     return next(path for path in folder.parent.rglob("docker-compose") if path.is_file())
 
 
+async def _everything():
+    for download in (binaries.find, helm, prometheus, compose, actionlint):
+        await download()
+    await helm(HELM_3)
+    for version in (OLDEST, *SUPPORTED):
+        await kubernetes(version)
+
+
 if __name__ == "__main__":
-    for download in (binaries.find, prometheus, compose, old_kubernetes):
-        asyncio.run(download())
+    asyncio.run(_everything())

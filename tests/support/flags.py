@@ -15,6 +15,7 @@ HEAD = """# Flags
 def page():
     parts = [HEAD]
     commands = {f"gpuslice {name}": command for name, command in main.commands.items()}
+    commands = {name: command for name, command in commands.items() if not command.hidden}
     for name, command in (commands | {"kubectl inspect gpushare": inspect}).items():
         context = click.Context(command)
         flags = [each for each in command.params if isinstance(each, click.Option)]

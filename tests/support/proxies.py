@@ -15,14 +15,14 @@ from gpuslice_core.kube.api import Api
 
 class TcpProxy:
     def __init__(self, target):
-        self.target, self.port = target, free_port()
+        self.target, self.host, self.port = target, "127.0.0.1", free_port()
         self.delay = 0
         self.open = True
         self.tap = lambda data: "pass"  # Sees each request. May say "lose" or "lose reply".
         self._writers = set()
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", self.port)
+        self._server = await asyncio.start_server(self._serve, self.host, self.port)
         return self
 
     async def __aexit__(self, *_):

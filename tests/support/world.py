@@ -11,6 +11,7 @@ from pathlib import Path
 
 import redis.asyncio
 
+from gpuslice.local import lanes
 from gpuslice.local.cluster import readiness, until_ready
 from gpuslice_core.bus.store import RedisSettings, Store
 from gpuslice_core.errors import Outage
@@ -206,6 +207,13 @@ class World:
         proof = ("PATCH", f"{pod_path(name)}/status", {"status": {"message": "proof"}})
         return await self.forbid("pods/status", "UPDATE", expression, proof)
 
+    async def remove_webhook(self):
+        """Undo the cluster's `start_webhook`."""
+        kinds = "mutatingwebhookconfigurations,validatingadmissionpolicybindings"
+        await self.kubectl("delete", f"{kinds},validatingadmissionpolicies", "--all")
+        await self.kubectl("delete", "secret", "webhook", "-n", lanes.WEBHOOK_NAMESPACE)
+        await self.until_admission_is_off()
+
     async def until_admission_is_off(self):
         """The API server takes a moment to forget a webhook and its policies."""
         forged = builders.holder("proof", "nowhere", 0, 1, schedulerName="other")
@@ -301,7 +309,7 @@ class World:
 
         def rules(without):
             return [
-                {"apiGroups": [""], "resources": [right.resource], "verbs": [right.verb]}
+                {"apiGroups": [right.group], "resources": [right.resource], "verbs": [right.verb]}
                 for right in (*rights.NEEDED[service], *more)
                 if right[:2] not in without
             ]

@@ -1,16 +1,11 @@
-apiVersion: cert-manager.io/v1
-kind: Issuer
-metadata:
-  name: webhook
-  namespace: gpuslice
-spec:
-  selfSigned: {}
----
+# Written by `make manifests`, from charts/gpuslice/templates/certificate.yaml. Edit that.
 apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:
   name: webhook
-  namespace: gpuslice
+  namespace: "gpuslice"
+  labels:
+    app.kubernetes.io/name: gpuslice
 spec:
   secretName: webhook-tls
   dnsNames: [webhook.gpuslice.svc]
@@ -19,3 +14,13 @@ spec:
   privateKey: {rotationPolicy: Never}
   commonName: webhook.gpuslice.svc
   isCA: true
+---
+apiVersion: cert-manager.io/v1
+kind: Issuer
+metadata:
+  name: webhook
+  namespace: "gpuslice"
+  labels:
+    app.kubernetes.io/name: gpuslice
+spec:
+  selfSigned: {}

@@ -1,60 +1,31 @@
-apiVersion: apps/v1
-kind: Deployment
+# Written by `make manifests`, from charts/gpuslice/templates/dashboard.yaml. Edit that.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
 metadata:
   name: dashboard
-  namespace: gpuslice
+  namespace: "gpuslice"
+  labels:
+    app.kubernetes.io/name: gpuslice
 spec:
-  replicas: 1
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {app.kubernetes.io/component: dashboard}
-  template:
-    metadata:
-      labels: {app.kubernetes.io/name: gpuslice, app.kubernetes.io/component: dashboard}
-    spec:
-      serviceAccountName: dashboard
-      enableServiceLinks: false
-      nodeSelector: {kubernetes.io/os: linux}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
-      containers:
-        - name: gpuslice
-          image: gpuslice
-          args: [dashboard, "--page-listen=127.0.0.1:9807"]
-          env:
-            - name: GPUSLICE_LISTEN
-              value: "*:9800"
-          ports:
-            - {name: http, containerPort: 9800}
-          livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            initialDelaySeconds: 20
-            periodSeconds: 20
-            timeoutSeconds: 10
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 5
-            timeoutSeconds: 5
-          resources:
-            requests: {cpu: 20m, memory: 128Mi}
-            limits: {memory: 768Mi}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: dashboard
-  namespace: gpuslice
+  namespace: "gpuslice"
+  labels:
+    app.kubernetes.io/name: gpuslice
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: gpuslice-dashboard
+  labels:
+    app.kubernetes.io/name: gpuslice
 rules:
   - {apiGroups: [""], resources: [nodes, pods, events], verbs: [list, watch]}
 ---
@@ -62,6 +33,81 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: gpuslice-dashboard
+  labels:
+    app.kubernetes.io/name: gpuslice
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuslice-dashboard}
 subjects:
-  - {kind: ServiceAccount, name: dashboard, namespace: gpuslice}
+  - {kind: ServiceAccount, name: dashboard, namespace: "gpuslice"}
+---
+# It has no login, so its page listens on the pod's loopback, where only port-forward reaches it.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: dashboard
+  namespace: "gpuslice"
+  labels:
+    app.kubernetes.io/name: gpuslice
+spec:
+  replicas: 1
+  revisionHistoryLimit: 5
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {app.kubernetes.io/component: dashboard}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpuslice
+        app.kubernetes.io/component: dashboard
+    spec:
+      serviceAccountName: dashboard
+      priorityClassName: gpuslice
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      tolerations: # A service must outlive a lost node, not wait five minutes for it.
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/component: dashboard}
+      containers:
+        - name: gpuslice
+          image: "gpuslice:0.1.0"
+          args: ["dashboard","--page-listen=127.0.0.1:9807"]
+          envFrom:
+            - configMapRef: {name: settings}
+          env:
+            - {name: GPUSLICE_LISTEN, value: "*:9800"}
+          ports:
+            - {name: http, containerPort: 9800}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 768Mi
+            requests:
+              cpu: 50m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}

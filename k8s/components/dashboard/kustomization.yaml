@@ -5,11 +5,7 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources: [dashboard.yaml]
 
-labels:
-  - pairs: {app.kubernetes.io/name: gpuslice}
-    includeSelectors: false
-
-# The image is named in base/kustomization.yaml alone.
+# The image may have been named in base/kustomization.yaml, which does not reach this far.
 replacements:
   - source: {kind: Deployment, name: gc, fieldPath: spec.template.spec.containers.0.image}
     targets:

@@ -10,6 +10,7 @@ resources: [../../base]
 patches:
   - target: {kind: MutatingWebhookConfiguration}
     patch: |
+      - {op: remove, path: /webhooks/1}
       - {op: remove, path: /webhooks/0/matchConditions}
       - op: add
         path: /webhooks/0/namespaceSelector
@@ -20,6 +21,9 @@ patches:
       apiVersion: v1
       kind: any
       metadata: {name: any}
+  - target: {kind: Deployment, name: scheduler} # kube-scheduler has had /readyz since 1.31.
+    patch: |
+      - {op: replace, path: /spec/template/spec/containers/1/readinessProbe/httpGet/path, value: /healthz}
   - target: {kind: PodDisruptionBudget}
     patch: |
       - {op: remove, path: /spec/unhealthyPodEvictionPolicy}

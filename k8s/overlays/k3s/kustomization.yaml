@@ -10,3 +10,8 @@ replicas:
   - {name: binder, count: 1}
   - {name: scheduler, count: 1}
   - {name: webhook, count: 1}
+
+patches:
+  - target: {kind: DaemonSet, name: agent}
+    patch: |
+      - {op: replace, path: /metadata/annotations/gpuslice.io~1platform, value: k3s}

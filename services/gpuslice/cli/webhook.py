@@ -1,5 +1,6 @@
 """`gpuslice webhook`."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,8 +10,25 @@ import click
 
 from gpuslice.cli import options, services
 from gpuslice.cli.options import Command, HostPort, Name, Number, choice, option
+from gpuslice_core.model.selectors import Toleration
 
 DIALECTS = ("aliyun", "tencent", "kai", "hami", "nvidia")
+_TAINT = re.compile(
+    r"(?P<key>[\w./-]{1,317})(=(?P<value>[\w.-]{1,63}))?"
+    r"(:(?P<effect>NoSchedule|PreferNoSchedule|NoExecute))?",
+    re.ASCII,
+)
+
+
+class _Toleration(click.ParamType[Toleration | None]):
+    name = "key[=value][:effect]"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Toleration | None:
+        if value == "none":
+            return None
+        if not (taint := _TAINT.fullmatch(value)):
+            self.fail(f"{value!r} is not `none`, or a taint such as sku=gpu:NoSchedule.")
+        return Toleration(operator="Equal" if taint["value"] else "Exists", **taint.groupdict(""))
 
 
 def dialect_option() -> Callable[[Command], Command]:
@@ -39,6 +57,13 @@ def dialect_option() -> Callable[[Command], Command]:
     help="A scheduler whose GPU pods are routed to us, as the default one's are; repeatable.",
 )
 @option("--runtime-class", type=Name(), help="For GPU pods that name none.")
+@option(
+    "--toleration",
+    type=_Toleration(),
+    multiple=True,
+    default=["nvidia.com/gpu:NoSchedule"],
+    help="A taint that GPU pods are made to tolerate, or `none`; repeatable.",
+)
 @option(
     "--tls-dir",
     type=click.Path(file_okay=False, path_type=Path),
@@ -88,6 +113,7 @@ def webhook(**flags: Any) -> None:
         unit_mib=flags["memory_unit"],
         take_over=flags["take_over"],
         runtime_class=flags["runtime_class"] or "",
+        tolerations=tuple(filter(None, flags["toleration"])),
     )
     served, where = (
         certificate.Served(),

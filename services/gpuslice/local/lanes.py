@@ -27,7 +27,8 @@ async def register_webhook(api: Api, address: str, dialects: Sequence[str] = ())
     for manifest in saved.objects(Path(__file__).with_name("admission.yaml")):
         for hook in manifest.get("webhooks", ()):
             hook["clientConfig"] = {"url": f"https://{address}/mutate"}
-            _widen(hook["matchConditions"][0], dialects)
+            if hook["name"] == "pods.gpuslice.io":
+                _widen(hook["matchConditions"][0], dialects)
         await create_all(api, f"{webhooks.GROUP}/{_COLLECTIONS[manifest['kind']]}", [manifest])
 
 

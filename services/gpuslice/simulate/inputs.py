@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gpuslice.local import nodes as local_nodes
 from gpuslice.local import saved, trace
 from gpuslice.local.manifests import Manifest
-from gpuslice_core.admission import Rules, mutate
+from gpuslice_core.admission import GPU_TOLERATION, Rules, mutate
 from gpuslice_core.dialects import DIALECTS
 from gpuslice_core.errors import InputError
 from gpuslice_core.model import names
@@ -53,7 +53,7 @@ def read(
         inputs.nodes[node.metadata.name] = NodeEntry("", read_node(node))
     if not any(entry.node and entry.node.cards for entry in inputs.nodes.values()):
         raise InputError("--nodes describes no card.")
-    rules, unjudged = Rules(tuple(DIALECTS), unit_mib), 0
+    rules, unjudged = Rules(tuple(DIALECTS), unit_mib, tolerations=(GPU_TOLERATION,)), 0
     for path in (file for given in pods for file in _files(given)):
         for number, manifest in enumerate(
             trace.read_pods(path) if is_trace(path) else _pods(path, warn), 1

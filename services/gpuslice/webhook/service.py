@@ -9,11 +9,13 @@ import structlog
 from aiohttp import web
 from prometheus_client import Counter
 
+from gpuslice.webhook import exposure
 from gpuslice.webhook.certificate import Served
-from gpuslice_core.admission import Rules, mutate, patch
+from gpuslice_core.admission import Rules, mutate, patch, reapplied
 from gpuslice_core.errors import InputError
 from gpuslice_core.model.decoding import decode
 from gpuslice_core.model.objects import PodObject
+from gpuslice_core.model.request import read_requests
 from gpuslice_core.runtime.health import Pulse
 from gpuslice_core.runtime.service import Address, Task, idle, listening
 
@@ -28,6 +30,7 @@ class _Request(msgspec.Struct):
     operation: str = "CREATE"
     namespace: str = ""
     object: msgspec.Raw = msgspec.Raw(b"null")
+    old_object: msgspec.Raw = msgspec.field(name="oldObject", default=msgspec.Raw(b"null"))
 
 
 class _Review(msgspec.Struct):
@@ -58,7 +61,9 @@ def server(rules: Rules, listen: Address, served: Served, linger: float) -> Task
 
 def _verdict(request: _Request, rules: Rules) -> dict[str, Any]:
     try:
-        pod = decode(request.object, PodObject)
+        pod, exposed = decode(request.object, PodObject), decode(request.object, exposure.Pod)
+        if request.operation == "UPDATE":
+            return _allowed(pod, reapplied(pod, decode(request.old_object, PodObject), rules))
     except InputError:
         return {"allowed": True}  # No valid pod. The API server's own validation says it better.
     if request.operation != "CREATE" or not pod.spec.containers:
@@ -69,7 +74,12 @@ def _verdict(request: _Request, rules: Rules) -> dict[str, Any]:
         REVIEWS.labels("refused").inc()
         log.info("refused", namespace=request.namespace, name=pod.metadata.name, cause=str(refusal))
         return {"allowed": False, "status": {"code": 400, "message": str(refusal)}}
-    verdict: dict[str, Any] = {"allowed": True, "warnings": warnings}
+    asking = {each.container for each in read_requests(mutated.spec)}
+    return _allowed(pod, mutated) | {"warnings": [*warnings, *exposure.warnings(exposed, asking)]}
+
+
+def _allowed(pod: PodObject, mutated: PodObject) -> dict[str, Any]:
+    verdict: dict[str, Any] = {"allowed": True}
     if changes := list(patch(pod, mutated)):
         verdict["patchType"] = "JSONPatch"
         verdict["patch"] = b64encode(msgspec.json.encode(changes)).decode()

@@ -1,0 +1,31 @@
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+leaderElection:
+  leaderElect: true
+  resourceName: gpuslice-kube
+percentageOfNodesToScore: 100 # Or the extender may refuse a sample while another node has room.
+podMaxBackoffSeconds: 2 # A pod that is woken has its room held for it.
+profiles:
+  - schedulerName: gpuslice-kube
+    plugins:
+      score:
+        disabled: # They spread pods, against the extender's policy.
+          - name: NodeResourcesFit
+          - name: NodeResourcesBalancedAllocation
+    pluginConfig:
+      - name: NodeResourcesFit
+        args:
+          # The extender counts the slots too. If this plugin refused a pod for them, it would not
+          # try again when a node gained some: its queueing hint forgets what it ignores.
+          ignoredResources: [gpuslice.io/gpu, gpuslice.io/memory, gpuslice.io/compute]
+# With no managedResources, every pod of the lane passes through the ledger.
+extenders:
+  - urlPrefix: http://127.0.0.1:9810
+    filterVerb: filter
+    prioritizeVerb: prioritize
+    preemptVerb: preempt
+    bindVerb: bind
+    weight: 1
+    nodeCacheCapable: true
+    httpTimeout: 30s
+    ignorable: false # Or a failed bind would fall to the default binder, with no card.

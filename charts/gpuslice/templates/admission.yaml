@@ -1,0 +1,125 @@
+{{- define "gpuslice.hook" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+reinvocationPolicy: IfNeeded
+clientConfig:
+  service: {namespace: {{ quote .Release.Namespace }}, name: webhook, path: /mutate}
+{{- end }}
+
+{{- /* CEL that is true if a container names a resource whose `key` meets the given test. */}}
+{{- define "gpuslice.namesResource" -}}
+(object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
+  [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(r,
+    r.exists(key, {{ . }})))
+{{- end }}
+
+{{- $byDefault := list }}
+{{- if has "aliyun" .Values.dialects }}{{ $byDefault = append $byDefault "'aliyun.com/gpu-mem'" }}{{ end }}
+{{- if has "tencent" .Values.dialects }}
+  {{- $byDefault = concat $byDefault (list "'tencent.com/vcuda-core'" "'tencent.com/vcuda-memory'") }}
+{{- end }}
+{{- $optIn := dict
+  "hami" (include "gpuslice.namesResource" "key in ['nvidia.com/gpu', 'nvidia.com/gpumem', 'nvidia.com/gpumem-percentage', 'nvidia.com/gpucores', 'nvidia.com/priority']")
+  "kai" "object.metadata.?annotations.orValue({}).exists(key, key in ['gpu-fraction', 'gpu-memory'])"
+  "nvidia" (include "gpuslice.namesResource" "key in ['nvidia.com/gpu']") -}}
+
+# The webhook can refuse GPU pods only, so its failure stops nothing else. It fills in caBundle itself.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+{{ include "gpuslice.metadata" (list "gpuslice" "" "") }}
+  {{- if or .Values.webhook.certManager (eq .Values.platform "aks") }}
+  annotations:
+    {{- if .Values.webhook.certManager }}
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/webhook
+    {{- end }}
+    {{- if eq .Values.platform "aks" }}
+    admissions.enforcer/disabled: "true" # Or AKS edits the webhooks, and upgrades conflict with it.
+    {{- end }}
+  {{- end }}
+webhooks:
+  - name: pods.gpuslice.io
+    {{- include "gpuslice.hook" . | nindent 4 }}
+    failurePolicy: Fail
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    matchConditions:
+      - name: asks-for-a-card
+        expression: >-
+          {{- printf "key.startsWith('gpuslice.io/') || key in [%s]" (join ", " $byDefault) | include "gpuslice.namesResource" | nindent 10 }}
+  # It lets a pod be applied twice, and warns of one that names its own cards. Both can go undone.
+  - name: optional.pods.gpuslice.io
+    {{- include "gpuslice.hook" . | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods]}
+    matchConditions:
+      - name: applied-again-or-names-cards
+        expression: >-
+          request.operation == 'UPDATE' ?
+            oldObject.spec.schedulerName in ['gpuslice', 'gpuslice-kube'] && object.spec != oldObject.spec :
+            (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
+              c.?env.orValue([]).exists(v, v.name == 'NVIDIA_VISIBLE_DEVICES'))
+  {{- range $dialect := without .Values.dialects "aliyun" "tencent" }}
+  - name: {{ $dialect }}.pods.gpuslice.io
+    {{- include "gpuslice.hook" $ | nindent 4 }}
+    failurePolicy: Fail
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    matchConditions:
+      - name: speaks-{{ $dialect }}
+        expression: >-
+          {{- get $optIn $dialect | nindent 10 }}
+  {{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "gpuslice.metadata" (list "gpuslice-assignment" "" "") }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, pods/status]}
+  validations:
+    - expression: >-
+        object.metadata.?annotations[?'gpuslice.io/assignment'] == (oldObject == null ?
+          optional.none() : oldObject.metadata.?annotations[?'gpuslice.io/assignment'])
+      message: Only gpuslice may set, change or remove the annotation gpuslice.io/assignment.
+---
+# The binder is known by a right, not by its name, so that it can run in any namespace.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "gpuslice.metadata" (list "gpuslice-binding" "" "") }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings]}
+  validations:
+    - expression: >-
+        !object.metadata.?annotations[?'gpuslice.io/assignment'].hasValue() ||
+        authorizer.group('gpuslice.io').resource('assignments').check('create').allowed()
+      message: Only gpuslice's binder may bind a pod with an assignment.
+---
+# For pods that the webhook did not see.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "gpuslice.metadata" (list "gpuslice-lanes" "" "") }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  validations:
+    - expression: >-
+        (object.spec.schedulerName in ['gpuslice', 'gpuslice-kube'] && !has(object.spec.nodeName)) ||
+        !(object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
+          c.?resources.?limits.orValue({}).exists(key,
+            key.startsWith('gpuslice.io/') && c.resources.limits[key] != '0'))
+      message: "A pod that asks for cards needs schedulerName: gpuslice or gpuslice-kube, and no nodeName."
+{{- range $policy := list "gpuslice-assignment" "gpuslice-binding" "gpuslice-lanes" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "gpuslice.metadata" (list $policy "" "") }}
+spec:
+  policyName: {{ $policy }}
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,11 @@
+{{ include "gpuslice.service" (dict "root" . "name" "watcher" "args" (list "watcher") "redis" true) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "gpuslice.metadata" (list "gpuslice-watcher" "" "") }}
+rules:
+  - {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]} # To fence waiting pods before a rebuild.
+---
+{{ include "gpuslice.clusterRoleBinding" (list "watcher" .Release.Namespace) }}

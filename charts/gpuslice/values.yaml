@@ -1,0 +1,97 @@
+# generic, gpu-operator, k3s, rke2, gke, eks, aks or openshift.
+# A value that is null here comes from that platform's preset, in files/platforms.yaml.
+platform: generic
+
+image:
+  repository: registry.example.com/gpuslice
+  tag: "" # Default: the chart's appVersion. It may end in @sha256:DIGEST.
+  pullPolicy: ""
+# Names of Secrets. Each must exist in the release's namespace and in the agent's.
+imagePullSecrets: []
+
+# The RuntimeClass of the agent, and of GPU pods that name none. "" leaves the node's default.
+runtimeClass: null
+# Taints that every GPU pod is made to tolerate, as KEY[=VALUE][:EFFECT].
+gpuTolerations: null
+# Other tools' requests to translate: aliyun, tencent, hami, kai and nvidia.
+dialects: [aliyun, tencent]
+# Schedulers whose GPU pods are routed to gpuslice, as the default scheduler's are.
+takeOver: []
+# Any flag of the services, as its environment twin: {GPUSLICE_DRY_RUN: "true"}.
+settings: {}
+
+# For all pods but the agents.
+nodeSelector: {}
+tolerations: []
+# For each service, unless it has `resources` of its own.
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {memory: 768Mi}
+# false leaves user and group ids to the cluster.
+fixedUser: null
+networkPolicies: true
+
+watcher:
+  replicas: 2 # One leads, and one stands by.
+allocator:
+  replicas: 2 # They compete, so the second only adds availability.
+binder:
+  replicas: 2 # They share the work.
+gc:
+  replicas: 1 # Its work can wait for a new pod.
+scheduler:
+  replicas: 2 # One leads, and one stands by.
+  kubeScheduler:
+    image:
+      repository: registry.k8s.io/kube-scheduler
+      tag: "" # Default: the cluster's version. Upgrade the release after each upgrade of the cluster.
+    resources:
+      requests: {cpu: 50m, memory: 128Mi}
+webhook:
+  replicas: 2 # While none answers, no GPU pod can be created.
+  port: null
+  certManager: false # By default the webhook makes its own certificate.
+
+agent:
+  # The chart creates it, with the privileged Pod Security level, unless it is the release's own.
+  namespace: gpuslice-agent
+  # How a container gets its cards: auto, env, env-cdi, cdi, devices or mounts.
+  handover: null
+  cdiKind: "" # For cdi and env-cdi, such as nvidia.com/gpu.
+  # true lets the agent read the node's files and open the cards with no help from the runtime.
+  privileged: null
+  evict: false # Evict pods that keep using more memory than they booked.
+  kubeletDir: /var/lib/kubelet
+  nodeSelector: null
+  tolerations: [{operator: Exists}]
+  # Any flag of the agent, as its environment twin: {GPUSLICE_MEMORY_MARGIN: 512Mi}.
+  settings: {}
+  resources:
+    requests: {cpu: 20m, memory: 96Mi}
+    limits: {memory: 256Mi}
+
+redis:
+  image:
+    repository: docker.io/library/redis
+    tag: 8.8-alpine
+  maxMemory: 512mb
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 768Mi}
+  # With a `url`, your own Redis or Valkey takes the place of the bundled one.
+  external:
+    url: "" # Like rediss://USER@HOST:6379/0, without the password.
+    sentinels: [] # HOST:PORT. The URL's host is then the primary's name.
+    # Your Secret with the key `password`, or "" for none. Its keys are mounted in
+    # /etc/gpuslice/redis, so the URL can end in ?ssl_ca_certs=/etc/gpuslice/redis/ca.crt.
+    secret: redis
+
+dashboard:
+  enabled: false
+  replicas: 1
+
+monitoring:
+  podMonitor: false # These two need the Prometheus Operator.
+  alerts: false
+  labels: {} # Those by which your Prometheus selects them.
+  grafanaDashboard: false # A ConfigMap for Grafana's sidecar.

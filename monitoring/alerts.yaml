@@ -1,0 +1,1 @@
+../charts/gpuslice/files/alerts.yaml

@@ -1,0 +1,73 @@
+"""Rendering the chart. Run as a program, it writes the files of k8s/ that come from it."""
+
+import asyncio
+import json
+import re
+from collections import defaultdict
+
+import yaml
+
+from gpuslice.local.binaries import KUBERNETES
+from tests.support import downloads
+from tests.support.world import ROOT, execute
+
+CHART = ROOT / "charts/gpuslice"
+PLATFORMS = tuple(yaml.safe_load((CHART / "files/platforms.yaml").read_text()))
+# kustomize replaces images by name, so k8s/ leaves them short.
+SHORT_NAMES = {
+    "image": {"repository": "gpuslice"},
+    "scheduler": {"kubeScheduler": {"image": {"repository": "kube-scheduler"}}},
+}
+_HEADER = "# Written by `make manifests`, from charts/gpuslice/{}. Edit that.\n"
+# A file that is not in k8s/base: its folder, and the values that turn it on.
+_COMPONENTS = {
+    "dashboard.yaml": ("dashboard", {"dashboard": {"enabled": True}}),
+    "certificate.yaml": ("cert-manager", {"webhook": {"certManager": True}}),
+}
+
+
+async def template(values=None, *flags, helm=downloads.HELM_4, check=True):
+    """Helm's exit status, output and errors."""
+    usual = ["--namespace=gpuslice", f"--kube-version={KUBERNETES}", "--values=-"]
+    command = [await downloads.helm(helm), "template", "gpuslice", CHART, *usual, *flags]
+    return await execute(*command, stdin=json.dumps(values or {}), check=check)
+
+
+async def render(values=None, *flags, **settings):
+    return by_name((await template(values, *flags, **settings))[1])
+
+
+def by_name(text):
+    """Manifests by "Kind/name". Only names that are in one namespace will do."""
+    manifests = [manifest for manifest in yaml.safe_load_all(text) if manifest]
+    found = {f"{m['kind']}/{m['metadata']['name']}": m for m in manifests}
+    assert len(found) == len(manifests)
+    return found
+
+
+async def generated():
+    """The text of each generated file, by its path."""
+    config = "files/scheduler-config.yaml"
+    files = {"base/scheduler-config.yaml": _HEADER.format(config) + (CHART / config).read_text()}
+    for name, text in (await _by_template({})).items():
+        if "settings" not in name:  # kustomize makes the ConfigMaps, and rolls pods by their names.
+            files[f"base/{name}"] = text
+    for name, (folder, values) in _COMPONENTS.items():
+        files[f"components/{folder}/{name}"] = (await _by_template(values))[name]
+    return {ROOT / "k8s" / path: text for path, text in files.items()}
+
+
+async def _by_template(values):
+    _, text, _ = await template(SHORT_NAMES | values)
+    documents = defaultdict(list)
+    for name, body in re.findall(r"^# Source: \S+/(\S+)\n(.*?)(?=^---|\Z)", text, re.M | re.S):
+        documents[name].append(re.sub(r".*gpuslice.io/checksum.*\n", "", body).strip() + "\n")
+    return {
+        name: _HEADER.format(f"templates/{name}") + "---\n".join(bodies)
+        for name, bodies in documents.items()
+    }
+
+
+if __name__ == "__main__":
+    for path, text in asyncio.run(generated()).items():
+        path.write_text(text)
