@@ -19,6 +19,7 @@ from gpuslice_core.errors import InputError, Outage
 # Longer than any BLOCK that we send. Past it, a silent Redis counts as lost.
 _TIMEOUT = 3.0
 _SENTINEL_SECONDS = 0.25
+ACL = "~gpuslice:* +@all -@dangerous +info"
 
 
 class StoreDown(Outage):
@@ -96,6 +97,10 @@ class Store:
             await self._redis.close_idle()
             raise StoreDown(
                 f"Redis at {self.address} is a replica. Point --redis-url at the primary."
+            ) from None
+        except exceptions.NoPermissionError as error:
+            raise StoreDown(
+                f"Redis at {self.address} answered: {error}. The user's ACL needs: {ACL}"
             ) from None
         except exceptions.OutOfMemoryError:
             raise StoreDown(f"Redis at {self.address} is full. Raise its maxmemory.") from None

@@ -19,14 +19,24 @@ local function fresh_id()
   return ARGV[1] .. '-' .. issued
 end
 
+-- Nothing else lets a script tell that Redis has lost writes, so there is no doing without it.
+local function info(section)
+  local text = redis.pcall('INFO', section)
+  if type(text) ~= 'string' then
+    refuse('Redis refuses INFO in scripts, and without it a failover could overbook cards. Put '
+      .. '+info at the end of the ACL of this user. Redis Cloud and Redis Software cannot be used.')
+  end
+  return text
+end
+
 -- Names this Redis process in its present term as primary. run_id alone would miss a primary that
 -- was demoted, took on a lagging replica's data, and was promoted again.
 local function this_process()
-  local replication = redis.call('INFO', 'replication')
+  local replication = info('replication')
   if not string.find(replication, 'role:master', 1, true) then
     error(redis.error_reply('READONLY this is a replica'))
   end
-  return string.match(redis.call('INFO', 'server'), 'run_id:(%x+)')
+  return string.match(info('server'), 'run_id:(%x+)')
     .. '/' .. string.match(replication, 'master_replid:(%x+)')
 end
 

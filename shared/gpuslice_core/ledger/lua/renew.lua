@@ -3,7 +3,7 @@
 require_lease()
 
 -- Our keys have no expiry, so the volatile-* policies leave them alone.
-local memory = redis.call('INFO', 'memory')
+local memory = info('memory')
 local policy = string.match(memory, 'maxmemory_policy:(allkeys%S*)')
 if policy and not string.find(memory, '\nmaxmemory:0\r', 1, true) then
   distrust()
