@@ -13,6 +13,7 @@ from tests.support.gpus import Gpus
 from tests.support.world import condition, eventually
 
 QUICK = ("--poll-interval=0.1",)
+_GPU_FILES = "/dev/nvidia* /driver /usr/local/nvidia /var/run/nvidia-container-devices"
 
 
 class Machine:
@@ -22,7 +23,9 @@ class Machine:
 
     async def prepare(self):
         self._out.mkdir()
-        self.kubeconfig, _ = await self.world.account("agent", more=rights.TO_EVICT)
+        self.kubeconfig, _ = await self.world.account(
+            "agent", more=rights.TO_EVICT + rights.TO_SEE_DRA
+        )
 
         async def ready():
             node = await self.node()
@@ -53,7 +56,7 @@ class Machine:
         return checker.cards(await self.node())
 
     def pod(self, name, **more):
-        """Each of its containers writes its environment to a file."""
+        """Each of its containers writes down its environment, and its files for cards."""
         out = {"name": "out", "hostPath": {"path": str(self._out)}}
         manifest = pod(
             name, hostNetwork=True, terminationGracePeriodSeconds=0, volumes=[out], **more
@@ -62,7 +65,8 @@ class Machine:
         for container in spec["containers"] + spec.get("initContainers", []):
             stays = container in spec["containers"] or "restartPolicy" in container
             file = f"/out/{name}.{container['name']}"
-            script = f"/busybox env > {file}.new; /busybox mv {file}.new {file}"
+            script = f"/busybox find {_GPU_FILES} ! -type d > {file}.files; "
+            script += f"/busybox env > {file}.new; /busybox mv {file}.new {file}"
             container["command"] = [
                 "/busybox",
                 "sh",
@@ -83,10 +87,14 @@ class Machine:
         async def written():
             if (status := (await self.world.pod(name))["status"])["phase"] == "Failed":
                 raise RuntimeError(status["message"])
-            return file.exists()
+            assert file.exists(), status
+            return True
 
         await eventually(written, timeout=90)
         return dict(line.split("=", 1) for line in file.read_text().splitlines())
+
+    def gpu_files(self, name):
+        return set((self._out / f"{name}.main.files").read_text().split())
 
     async def refusal(self, name):
         async def failed():

@@ -5,13 +5,22 @@ import io
 import json
 import os
 import shutil
+import sys
 import tarfile
 from pathlib import Path
 
+from gpuslice.local.binaries import KUBERNETES
 from tests.support.world import eventually, execute
 
 NAME = "gpu-node"
 IMAGE = "test.local/busybox:1"
+ADDRESS = "192.0.2.10"
+# Stand-ins under the chart's names. Their programs are this machine's, which a pod must mount.
+CHART_IMAGES = (
+    "registry.example.com/gpuslice:0.1.0",
+    "docker.io/library/redis:8.8-alpine",
+    f"registry.k8s.io/kube-scheduler:v{KUBERNETES}",
+)
 _SOCKET = "/run/containerd/containerd.sock"
 
 _CONTAINERD = f"""
@@ -21,6 +30,17 @@ sandbox_image = "{IMAGE}"
 restrict_oom_score_adj = true
 disable_apparmor = true
 cni.conf_dir = "/run/cni"
+enable_cdi = true
+cdi_spec_dirs = ["/run/cdi"]
+containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
+containerd.runtimes.nvidia.runtime_type = "io.containerd.runc.v2"
+containerd.runtimes.nvidia.options.BinaryName = "/opt/nvidia-runtime"
+"""
+_NVIDIA_RUNTIME = f"""#!/bin/sh
+case " $* " in *" create "*)
+  {sys.executable} -S {Path(__file__).with_name("nvidia_runtime.py")} "$@" || exit
+esac
+exec runc "$@"
 """
 _KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -47,19 +67,22 @@ class RealNode:
     async def start(self):
         cluster, run = self._cluster, Path("/run")
         (run / "cni").mkdir()
+        (run / "cdi").mkdir()
+        Path("/opt/nvidia-runtime").write_text(_NVIDIA_RUNTIME)
+        Path("/opt/nvidia-runtime").chmod(0o755)
         network = {"cniVersion": "0.4.0", "name": "lo", "plugins": [{"type": "loopback"}]}
         (run / "cni/lo.conflist").write_text(json.dumps(network))
         (run / "containerd.toml").write_text(_CONTAINERD)
         (run / "kubelet.json").write_text(json.dumps(_KUBELET))
-        (run / "image.tar").write_bytes(_image())
+        (run / "image.tar").write_bytes(_images(cluster.binaries))
         cluster.run("containerd", shutil.which("containerd"), ["--config=/run/containerd.toml"])
         await eventually(Path(_SOCKET).exists)
         await execute("ctr", "--namespace=k8s.io", "images", "import", run / "image.tar")
         flags = ["--config=/run/kubelet.json", f"--kubeconfig={cluster.kubeconfig}"]
-        cluster.run("kubelet", "kubelet", [*flags, "--node-ip=192.0.2.10"])
+        cluster.run("kubelet", "kubelet", [*flags, f"--node-ip={ADDRESS}"])
 
 
-def _image():
+def _images(binaries):
     def archive(files):
         packed = io.BytesIO()
         with tarfile.open(fileobj=packed, mode="w") as tar:
@@ -70,12 +93,18 @@ def _image():
         return packed.getvalue()
 
     layer = archive({"busybox": Path(shutil.which("busybox")).read_bytes()})
-    config = {
-        "os": "linux",
-        "architecture": "amd64",
-        "config": {"Cmd": ["/busybox", "sleep", "86400"]},
-        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
+    rootfs = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]}
+    configs = {
+        (IMAGE,): {"Cmd": ["/busybox", "sleep", "86400"]},
+        CHART_IMAGES: {
+            "Entrypoint": [sys.executable, "-m", "gpuslice"],
+            "Env": [f"PATH={binaries}:/usr/bin:/bin"],
+            "User": "65532:65532",
+        },
     }
-    manifest = [{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]
-    texts = {"config.json": config, "manifest.json": manifest}
+    texts = {"manifest.json": []}
+    for number, (tags, config) in enumerate(configs.items()):
+        file = f"{number}.json"
+        texts[file] = {"os": "linux", "architecture": "amd64", "config": config, "rootfs": rootfs}
+        texts["manifest.json"].append({"Config": file, "RepoTags": tags, "Layers": ["layer.tar"]})
     return archive({"layer.tar": layer} | {k: json.dumps(v).encode() for k, v in texts.items()})

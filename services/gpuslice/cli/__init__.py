@@ -15,6 +15,7 @@ from gpuslice.cli import (
     kubectl,
     ledger,
     local,
+    selftest,
     services,
     simulate,
     status,
@@ -47,6 +48,8 @@ for command in (
     cordon.cordon,
     cordon.uncordon,
     doctor.doctor,
+    selftest.selftest,
+    selftest.probe,
     *ledger.COMMANDS,
     completion.completion,
 ):

@@ -1,17 +1,15 @@
 """The cluster's version, what is installed in it, and with which rights."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 from gpuslice.doctor.finding import Finding
-from gpuslice_core.kube import listing, rights
+from gpuslice_core.kube import rights
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import missing_right
+from gpuslice_core.kube.installation import Installation, Workload
 from gpuslice_core.kube.rights import Account, Right
-from gpuslice_core.kube.version import read as read_version
-from gpuslice_core.model.objects import Condition, Object
-from gpuslice_core.model.record import Record
+from gpuslice_core.kube.version import Version
 
-OURS = "app.kubernetes.io/name=gpuslice"
 SERVICES = ("watcher", "allocator", "binder", "gc", "scheduler", "webhook")
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -24,55 +22,26 @@ _TO_INSTALL = (
 )
 
 
-class _PodSpec(Record, frozen=True):
-    service_account_name: str = "default"
-
-
-class _Template(Record, frozen=True):
-    spec: _PodSpec
-
-
-class _Spec(Record, frozen=True):
-    template: _Template
-
-
-class _Status(Record, frozen=True):
-    replicas: int = 0
-    conditions: tuple[Condition, ...] = ()
-
-
-class _Workload(Object, frozen=True):
-    spec: _Spec
-    status: _Status = _Status()
-
-
-async def version(api: Api) -> Finding:
-    found = await read_version(api)
+def version(found: Version) -> Finding:
     name, release = found.git_version, found.release
     if release < (1, 24):
         return Finding("kubernetes", "error", f"{name} is too old.", "Upgrade to 1.30 or later.")
     if release < (1, 30):
         fix = "Install with: kubectl apply -k k8s/overlays/before-1.30"
-        return Finding("kubernetes", "warning", f"{name} is older than k8s/ assumes.", fix)
+        return Finding("kubernetes", "warning", f"{name} is older than the chart needs.", fix)
     return Finding("kubernetes", "ok", name)
 
 
-async def installation(api: Api, namespace: str) -> AsyncIterator[Finding]:
-    kind = listing.Kind(f"/apis/apps/v1/namespaces/{namespace}/deployments", _Workload)
-    found = {d.metadata.name: d async for d in listing.each(api, kind, labelSelector=OURS)}
-    if not found:
-        yield Finding(
-            "installation",
-            "warning",
-            f"gpuslice is not installed in the namespace {namespace}.",
-            "Run: kubectl apply -k k8s. For services outside the cluster, pass --probe.",
-        )
+async def installation(api: Api, found: Installation) -> AsyncIterator[Finding]:
+    if not found.deployments:
+        fix = "See docs/install.md. For services outside the cluster, pass --probe."
+        yield Finding("installation", "warning", "gpuslice is not installed.", fix)
         yield await _may_install(api)
         return
     for service in SERVICES:
-        if not (deployment := found.get(service)):
+        if not (deployment := found.deployments.get(service)):
             message = f"There is no Deployment {service}."
-            yield Finding("installation", "error", message, "Run: kubectl apply -k k8s")
+            yield Finding("installation", "error", message, found.reapply)
             continue
         if not deployment.status.replicas:
             refusals = [
@@ -82,14 +51,19 @@ async def installation(api: Api, namespace: str) -> AsyncIterator[Finding]:
                 "installation",
                 "error",
                 " ".join([f"The Deployment {service} has no pods.", *refusals]),
-                f"See: kubectl -n {namespace} describe deployment {service}",
+                f"See: kubectl -n {found.namespace} describe deployment {service}",
             )
-        if needed := _needs(service, namespace):
-            account = Account(namespace, deployment.spec.template.spec.service_account_name)
-            for finding in await _rights_of(api, service, account, needed):
+        if needed := _needs(service, found.namespace):
+            for finding in await _rights_of(api, service, deployment, needed, found.reapply):
                 yield finding
-    async for finding in _agent(api):
-        yield finding
+    if not found.agents:
+        message = "There is no DaemonSet agent, so no container gets its cards."
+        yield Finding("installation", "error", message, found.reapply)
+    for agent in found.agents:
+        needed = rights.NEEDED["agent"] + rights.TO_SEE_DRA
+        granted = await _rights_of(api, "agent", agent, needed, found.reapply)
+        for finding in (*_agents_placed(agent), *granted):
+            yield finding
 
 
 def _needs(service: str, namespace: str) -> Sequence[Right]:
@@ -104,19 +78,22 @@ def _needs(service: str, namespace: str) -> Sequence[Right]:
     return rights.NEEDED.get(service, ())
 
 
-async def _agent(api: Api) -> AsyncIterator[Finding]:
-    kind = listing.Kind("/apis/apps/v1/daemonsets", _Workload)
-    selector = f"{OURS},app.kubernetes.io/component=agent"
-    found = [daemons async for daemons in listing.each(api, kind, labelSelector=selector)]
-    if not found:
-        message = "There is no DaemonSet agent, so no container gets its cards."
-        yield Finding("installation", "error", message, "Run: kubectl apply -k k8s")
-    for daemons in found:
-        account = Account(
-            daemons.metadata.namespace, daemons.spec.template.spec.service_account_name
+def _agents_placed(agent: Workload) -> Iterator[Finding]:
+    status = agent.status
+    if status.observed_generation and not status.desired_number_scheduled:
+        labels = ", ".join(f"{key}={value}" for key, value in agent.pod.node_selector.items())
+        message = f"The agent runs nowhere: it wants nodes with the labels {labels}."
+        fix = "Label the GPU nodes, or change the agent's nodeSelector."
+        yield Finding("agent", "error", message, fix)
+    elif status.current_number_scheduled < status.desired_number_scheduled:
+        lacking = status.desired_number_scheduled - status.current_number_scheduled
+        yield Finding(
+            "agent",
+            "error",
+            f"The agent's pod has not been created for {lacking} of its nodes.",
+            "Pod Security, an SCC or a RuntimeClass may refuse it. See: "
+            f"kubectl -n {agent.metadata.namespace} describe daemonset {agent.metadata.name}",
         )
-        for finding in await _rights_of(api, "agent", account, rights.NEEDED["agent"]):
-            yield finding
 
 
 async def _may_install(api: Api) -> Finding:
@@ -127,14 +104,11 @@ async def _may_install(api: Api) -> Finding:
 
 
 async def _rights_of(
-    api: Api, service: str, account: Account, needed: Sequence[Right]
+    api: Api, service: str, workload: Workload, needed: Sequence[Right], fix: str
 ) -> list[Finding]:
+    account = Account(workload.metadata.namespace, workload.pod.service_account_name)
+    who = f"The {service}'s account"
     return [
-        Finding(
-            "rights",
-            "error",
-            missing_right(f"The {service}'s account", right.verb, right.resource),
-            "Run: kubectl apply -k k8s",
-        )
+        Finding("rights", "error", missing_right(who, right.verb, right.resource), fix)
         for right in await rights.missing(api, needed, account)
-    ] or [Finding("rights", "ok", f"The {service}'s account has all that it needs.")]
+    ] or [Finding("rights", "ok", f"{who} has all that it needs.")]

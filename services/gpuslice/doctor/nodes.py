@@ -1,44 +1,40 @@
 """Which nodes offer cards, which should but do not, and where another plugin competes."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 from gpuslice.doctor.finding import Finding, Level, some
+from gpuslice.doctor.platform import OPERATOR_LABEL
 from gpuslice_core.dialects import TRANSLATED_BY_DEFAULT
-from gpuslice_core.kube import listing
+from gpuslice_core.kube import listing, slices
 from gpuslice_core.kube.api import Api
 from gpuslice_core.model import names
-from gpuslice_core.model.node import Node, read_node
-from gpuslice_core.model.objects import Condition
-from gpuslice_core.model.rivals import rival_resources
+from gpuslice_core.model.node import Node, looks_like_gpu_node, read_node
+from gpuslice_core.model.objects import NodeObject
+from gpuslice_core.model.rivals import DRA_DRIVER, rival_resources
 from gpuslice_core.model.text import counted
 
-# NVIDIA's feature discovery sets the first two, and Node Feature Discovery the third.
-_GPU_LABELS = {
-    "nvidia.com/gpu.present",
-    "nvidia.com/gpu.product",
-    "feature.node.kubernetes.io/pci-10de.present",
-}
 _PUBLISH = "See that the agent runs there: kubectl get pods -A -l app.kubernetes.io/component=agent"
 _REPAIR = "See `nvidia-smi -q` and the kernel log on the node. It reopens by itself."
 _TURN_OFF = (
-    "Drain each node and take the other plugin off it. With the NVIDIA GPU Operator, label it "
-    "nvidia.com/gpu.deploy.device-plugin=false."
+    "Drain each node and take the other plugin off it. With the NVIDIA GPU Operator, set its "
+    "devicePlugin.enabled=false."
 )
+_PLUGIN_LABEL = "nvidia.com/gpu.deploy.device-plugin"
 
 _Complaint = tuple[str, Level, str, str]
 
 
-async def check(api: Api) -> AsyncIterator[Finding]:
+async def check(api: Api, nodes: Sequence[NodeObject]) -> AsyncIterator[Finding]:
     complaints: defaultdict[_Complaint, list[str]] = defaultdict(list)
     offering = cards = 0
-    said = ""
-    async for found in listing.each(api, listing.NODES):
+    said, under_dra = "", await _under_dra(api)
+    for found in nodes:
         node = read_node(found)
         offering, cards = offering + bool(node.cards), cards + len(node.cards)
         if agent := found.condition(names.OFFERING):
             said = f"The agent on {found.metadata.name} says: {agent.message}"
-        for complaint in _complaints(node, agent):
+        for complaint in _complaints(found, node, found.metadata.name in under_dra):
             complaints[complaint].append(found.metadata.name)
     if cards:
         yield Finding("nodes", "ok", f"{counted(cards, 'card')} on {counted(offering, 'node')}.")
@@ -50,14 +46,24 @@ async def check(api: Api) -> AsyncIterator[Finding]:
         yield Finding("plugins", "ok", "No other GPU plugin offers cards.")
 
 
-def _complaints(node: Node, agent: Condition | None) -> Iterator[_Complaint]:
-    rivals = rival_resources(node.allocatable)
-    has_gpus = node.cards or rivals or _GPU_LABELS & node.labels.keys()
+async def _under_dra(api: Api) -> set[str]:
+    if not (kind := await slices.kind(api)):
+        return set()
+    theirs = listing.each(api, kind, fieldSelector=f"spec.driver={DRA_DRIVER}")
+    return {each.spec.node_name async for each in theirs}
+
+
+def _complaints(found: NodeObject, node: Node, under_dra: bool) -> Iterator[_Complaint]:
+    rivals = rival_resources(node.allocatable) + [f"DRA devices of {DRA_DRIVER}"] * under_dra
+    agent, has_gpus = found.condition(names.OFFERING), under_dra or looks_like_gpu_node(found)
+    if (node.labels.get(_PLUGIN_LABEL), node.labels.get(OPERATOR_LABEL)) == ("false", "true"):
+        what = f"with {_PLUGIN_LABEL}=false, the GPU Operator's validator never finishes"
+        fix = "Set the operator's devicePlugin.enabled=false once all nodes have moved over."
+        yield "platform", "warning", what, fix
     if node.problem:
         yield "nodes", "error", node.problem, "Correct or remove the annotation."
     elif agent and agent.status != "True":
-        # On a node with no sign of a GPU, an agent that finds no card is right.
-        if has_gpus or agent.reason != "NoUsableCard":
+        if has_gpus:
             yield "agent", "warning", f"it offers no card ({agent.reason})", agent.message
     elif has_gpus and not node.cards:
         yield "nodes", "warning", "GPUs, but no inventory", _PUBLISH

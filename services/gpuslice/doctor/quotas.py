@@ -1,14 +1,20 @@
 """Quotas that no longer count anything, because the webhook translates what they name."""
 
+from collections import defaultdict
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from gpuslice.doctor.finding import Finding, some
-from gpuslice_core.dialects import TRANSLATED_BY_DEFAULT
-from gpuslice_core.kube import listing
+from gpuslice_core.dialects import DIALECTS, TRANSLATED_BY_DEFAULT, nvidia
+from gpuslice_core.errors import Outage
+from gpuslice_core.kube import listing, pods
 from gpuslice_core.kube.api import Api
+from gpuslice_core.kube.errors import Refused
 from gpuslice_core.model import names
 from gpuslice_core.model.objects import Object
 from gpuslice_core.model.record import Record
+
+_THEIRS = {resource for dialect in DIALECTS.values() for resource in dialect.resources}
 
 
 class _Spec(Record, frozen=True):
@@ -20,17 +26,29 @@ class _Quota(Object, frozen=True):
 
 
 async def check(api: Api) -> AsyncIterator[Finding]:
-    theirs, ours = set(), set()
+    theirs, ours = defaultdict[str, set[str]](set), set()
     async for quota in listing.each(api, listing.Kind("/api/v1/resourcequotas", _Quota)):
-        for resource in (key.removeprefix("requests.") for key in quota.spec.hard):
-            if resource in TRANSLATED_BY_DEFAULT:
-                theirs.add(quota.metadata.namespace)
-            elif resource.startswith(names.PREFIX):
+        for key in quota.spec.hard:
+            if (resource := key.removeprefix("requests.").removeprefix("limits.")) in _THEIRS:
+                theirs[resource].add(quota.metadata.namespace)
+            elif key.startswith(f"requests.{names.PREFIX}"):
                 ours.add(quota.metadata.namespace)
-    if unlimited := sorted(theirs - ours):
-        yield Finding(
-            "quotas",
-            "warning",
-            f"The GPU quota of {some(unlimited)} does not count pods that gpuslice takes over.",
-            f"Add requests.{names.MEMORY} to it, as a quantity like 30Gi.",
-        )
+    for resource, namespaces in sorted(theirs.items()):
+        if (unlimited := sorted(namespaces - ours)) and await _is_translated(api, resource):
+            instead = names.GPU if resource == nvidia.GPU else f"{names.MEMORY}, like 30Gi,"
+            yield Finding(
+                "quotas",
+                "warning",
+                f"The GPU quota of {some(unlimited)} does not count pods that gpuslice takes over: "
+                f"it is on {resource}.",
+                f"Add requests.{instead} to it.",
+            )
+
+
+async def _is_translated(api: Api, resource: str) -> bool:
+    """The webhook is asked. Where none answers, this is what one will do once it is installed."""
+    with suppress(Refused, Outage):
+        if await pods.is_routed(api):
+            pod = await pods.dry_run(api, {resource: "100" if resource != nvidia.GPU else "1"})
+            return resource not in pod.spec.containers[0].resources.limits
+    return resource in TRANSLATED_BY_DEFAULT

@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator, Sequence
 import aiohttp
 import msgspec
 
-from gpuslice.doctor.cluster import OURS
 from gpuslice.doctor.finding import Finding, Level
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube import listing
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError
+from gpuslice_core.kube.installation import OURS
 from gpuslice_core.ledger.facts import Facts
 from gpuslice_core.model.objects import Condition, Container, Object
 from gpuslice_core.model.record import Record
@@ -19,11 +19,12 @@ from gpuslice_core.runtime.service import Address
 
 _COMPONENT = "app.kubernetes.io/component"
 _AGENTS_ASKED = 5
-_IMAGE = "Build and push the image, and name it in k8s/base/kustomization.yaml."
+_IMAGE = "Build and push the image, and name it in the chart's values or the kustomization."
 _FIXES = {
     "ErrImagePull": _IMAGE,
     "ImagePullBackOff": _IMAGE,
     "InvalidImageName": _IMAGE,
+    "ImageInspectError": "CRI-O refuses short image names. Give the image its registry.",
     "CreateContainerConfigError": "The Secret redis needs a key `password`. The pod redis-0 adds "
     "it; for an outside Redis, create it yourself.",
 }
@@ -71,12 +72,12 @@ class _Pod(Object, frozen=True):
 
 
 class Services:
-    def __init__(self, api: Api, namespace: str) -> None:
-        self._api, self._namespace = api, namespace
+    def __init__(self, api: Api) -> None:
+        self._api = api
         self.any_found = False
         self.redis: Facts | None = None  # As a service sees it.
 
-    async def in_cluster(self) -> AsyncIterator[Finding]:
+    async def in_cluster(self, namespace: str) -> AsyncIterator[Finding]:
         kind = listing.Kind(listing.PODS.path, _Pod)
         pods = [
             pod
@@ -84,7 +85,7 @@ class Services:
             if not pod.metadata.deletion_timestamp and pod.status.phase != "Failed"
         ]
         agents = [pod for pod in pods if pod.metadata.labels.get(_COMPONENT) == "agent"]
-        others = [p for p in pods if p.metadata.namespace == self._namespace and p not in agents]
+        others = [p for p in pods if p.metadata.namespace == namespace and p not in agents]
         # There may be thousands of agents, so only some of those that are not ready are asked.
         unready = [pod for pod in agents if not pod.ready]
         self.any_found |= bool(others)

@@ -21,7 +21,8 @@ def judge(facts: Facts | None, installed: bool) -> Iterator[Finding]:
             )
         return
     if facts.problem:
-        yield Finding("redis", "error", facts.problem, "Check the address, TLS and the password.")
+        fix = "Check the address, TLS, the password and the user's ACL."
+        yield Finding("redis", "error", facts.problem, fix)
         return
     yield from list(_faults(facts)) or [
         Finding("redis", "ok", f"{facts.version} at {facts.address}, policy {facts.policy}.")

@@ -9,6 +9,14 @@ from gpuslice_core.kube.retry import retrying
 from gpuslice_core.model import names
 from gpuslice_core.model.objects import PodObject, PodRef
 
+# A container's security context that the strictest Pod Security level admits.
+RESTRICTED = {
+    "runAsNonRoot": True,
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+
 
 def path(pod: PodRef) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
@@ -97,22 +105,21 @@ async def force_delete(api: Api, pod: PodRef) -> None:
         raise NotFound(str(error)) from None
 
 
-async def is_routed(api: Api) -> bool:
-    """Whether the webhook gives a GPU pod its lane. It is a dry run, and creates nothing."""
-    restricted = {
-        "runAsNonRoot": True,
-        "allowPrivilegeEscalation": False,
-        "capabilities": {"drop": ["ALL"]},
-        "seccompProfile": {"type": "RuntimeDefault"},
-    }
-    resources = {"limits": {names.MEMORY: "1Gi"}}
+async def dry_run(api: Api, limits: dict[str, str] | None = None) -> PodObject:
+    """What admission makes of a GPU pod. Nothing is created."""
+    resources = {"limits": limits or {names.MEMORY: "1Gi"}}
     container = {"name": "main", "image": "busybox", "resources": resources}
     pod = {
         "metadata": {"generateName": "gpuslice-dry-run-"},
-        "spec": {"containers": [container | {"securityContext": restricted}]},
+        "spec": {"containers": [container | {"securityContext": RESTRICTED}]},
     }
     reply = await api.send("POST", "/api/v1/namespaces/default/pods", pod, query={"dryRun": "All"})
-    return decode(reply, PodObject).spec.scheduler_name == names.STREAM_LANE
+    return decode(reply, PodObject)
+
+
+async def is_routed(api: Api) -> bool:
+    """Whether the webhook gives a GPU pod its lane."""
+    return (await dry_run(api)).spec.scheduler_name == names.STREAM_LANE
 
 
 async def evict(api: Api, pod: PodRef) -> None:

@@ -1,0 +1,136 @@
+"""What the fate of a test pod says about its node, and what would mend it."""
+
+from typing import Literal
+
+import msgspec
+
+from gpuslice_core.model import names
+from gpuslice_core.model.assignment import read_assignment
+from gpuslice_core.model.objects import Condition, Object
+from gpuslice_core.model.record import Record
+from gpuslice_core.model.text import some_of
+
+DOCTOR = "Run: gpuslice doctor"
+
+_IMAGE = "Pass --image, and see that the node can pull it."
+_DEFAULT_RUNTIME = (
+    "The pod ran under the node's default runtime, which is not NVIDIA's. Set the chart's "
+    "runtimeClass, or run on the node: nvidia-ctk runtime configure --set-as-default. If it is "
+    "NVIDIA's, or the handover is cdi, see docs/agent.md#handover."
+)
+_IGNORED = (
+    "The runtime ignores this handover. Set agent.privileged=true, so that the agent can read the "
+    "toolkit's settings, or set agent.handover: see docs/agent.md#handover."
+)
+_TOO_MANY = "Something else adds cards. See the toolkit's settings, and other webhooks."
+# What runtimes say, and the fix.
+_CAUSES = {
+    "RuntimeClass": "Create it, or change the chart's runtimeClass.",
+    "no runtime for": "Run on the node: nvidia-ctk runtime configure. Then restart the runtime.",
+    "failed to find runtime handler": "Run: nvidia-ctk runtime configure --runtime=crio",
+    "unresolvable CDI devices": "No CDI spec on the node names the card so. Under NVIDIA's "
+    "runtime set agent.handover=env-cdi; else run `nvidia-ctk cdi generate`, or set agent.cdiKind.",
+    "ImagePull": _IMAGE,
+    "ImageNeverPull": _IMAGE,
+    "InvalidImageName": _IMAGE,
+    "ImageInspectError": "CRI-O refuses short image names. Give the image its registry.",
+}
+
+
+class Sight(Record, frozen=True):
+    """What the probe saw from inside."""
+
+    cards: tuple[str, ...] = ()
+    error: str = ""
+
+
+class Verdict(msgspec.Struct):
+    """This is what `gpuslice selftest --output json` prints for each node."""
+
+    node: str
+    result: Literal["passed", "failed", "untested"]
+    message: str
+    fix: str = ""
+
+
+class _Stop(Record, frozen=True):
+    reason: str = ""
+    message: str = ""
+    exit_code: int = 0
+
+
+class _State(Record, frozen=True):
+    waiting: _Stop | None = None
+    terminated: _Stop | None = None
+
+
+class _ContainerStatus(Record, frozen=True):
+    name: str
+    state: _State = _State()
+
+
+class _Status(Record, frozen=True):
+    phase: str = "Pending"
+    message: str = ""
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+
+
+class _Spec(Record, frozen=True):
+    node_name: str = ""
+    scheduler_name: str = ""
+    runtime_class_name: str = ""
+
+
+class ProbePod(Object, frozen=True):
+    spec: _Spec
+    status: _Status = _Status()
+
+    @property
+    def state(self) -> _State:
+        own = (each.state for each in self.status.container_statuses if each.name == "probe")
+        return next(own, _State())
+
+    @property
+    def why_unschedulable(self) -> str:
+        unmet = (
+            c for c in self.status.conditions if (c.type, c.status) == ("PodScheduled", "False")
+        )
+        return next((condition.message for condition in unmet), "")
+
+
+def failure(node: str, what: str, otherwise: str = DOCTOR) -> Verdict:
+    return Verdict(node, "failed", what, known_fix(what) or otherwise)
+
+
+def known_fix(complaint: str) -> str:
+    return next((fix for words, fix in _CAUSES.items() if words in complaint), "")
+
+
+def judge(node: str, pod: ProbePod) -> Verdict | None:
+    """None while the pod may still get further."""
+    if pod.spec.scheduler_name not in (names.STREAM_LANE, names.KUBE_LANE):
+        return failure(node, "The pod did not reach the webhook.")
+    if (waiting := pod.state.waiting) and ("Err" in waiting.reason or known_fix(waiting.reason)):
+        return failure(node, f"The pod cannot start: {waiting.reason}. {waiting.message}")
+    if ended := pod.state.terminated:
+        try:
+            return _compare(node, pod, msgspec.json.decode(ended.message, type=Sight))
+        except msgspec.DecodeError:
+            said = pod.status.message or ended.message or ended.reason
+            what = f"The probe ended with status {ended.exit_code}: {said.strip()[-500:]}"
+            return failure(node, what, "See that the image is gpuslice's, of this release.")
+    if pod.status.phase == "Failed":
+        return failure(node, f"The kubelet refused the pod. {pod.status.message}")
+    return None
+
+
+def _compare(node: str, pod: ProbePod, sight: Sight) -> Verdict:
+    shares = read_assignment(pod.metadata.annotations[names.ASSIGNMENT])["probe"]
+    assigned = [share.uuid for share in shares]
+    if sorted(sight.cards) == sorted(assigned):
+        return Verdict(node, "passed", f"The pod saw {some_of(assigned)}, and no other card.")
+    seen = some_of(sight.cards) or (f"no card ({sight.error})" if sight.error else "no card")
+    no_card = _IGNORED if pod.spec.runtime_class_name else _DEFAULT_RUNTIME
+    message = f"The pod was assigned {some_of(assigned)}, and saw {seen}."
+    return Verdict(node, "failed", message, _TOO_MANY if sight.cards else no_card)

@@ -1,0 +1,60 @@
+"""The files that a driver, a toolkit and the GPU Operator leave on the sandbox's node."""
+
+import json
+import os
+import shutil
+import stat
+from pathlib import Path
+
+from tests.kubelet.nvidia_runtime import CONFIG, DRIVER, LIBRARIES
+
+CDI = Path("/run/cdi")
+VALIDATIONS = Path("/run/nvidia/validations")
+
+# The toolkit's config.toml.
+DEFAULTS = ""
+OPERATOR = """
+[nvidia-container-runtime]
+mode = "cdi"
+modes.cdi.default-kind = "management.nvidia.com/gpu"
+"""
+HARDENED = """
+accept-nvidia-visible-devices-envvar-when-unprivileged = false
+accept-nvidia-visible-devices-as-volume-mounts = true
+"""
+
+
+def install(gpus, cards, libraries=LIBRARIES):
+    """Each device node is /dev/null under another name."""
+    gpus.reset(*[16] * cards)
+    libraries.mkdir(parents=True, exist_ok=True)
+    for name in ("libnvidia-ml.so.1", "nvml.txt"):
+        shutil.copy(Path(gpus.env["LD_LIBRARY_PATH"], name), libraries)
+    (DRIVER / "dev").mkdir(parents=True)
+    for name in ("ctl", "-uvm", *range(cards)):
+        os.mknod(node := DRIVER / f"dev/nvidia{name}", stat.S_IFCHR, os.makedev(1, 3))
+        node.chmod(0o666)
+
+
+def write_spec(kind, cards):
+    """A CDI spec with these cards by UUID, or with `all` alone for none."""
+
+    def nodes(*names):
+        return [{"path": f"/dev/nvidia{n}", "hostPath": f"{DRIVER}/dev/nvidia{n}"} for n in names]
+
+    devices = {f"GPU-{i}": nodes(i ^ 1) for i in range(cards)} or {"all": nodes(0, 1)}
+    mount = {"hostPath": str(LIBRARIES), "containerPath": "/driver", "options": ["bind", "ro"]}
+    spec = {
+        "cdiVersion": "0.5.0",
+        "kind": kind,
+        "devices": [{"name": k, "containerEdits": {"deviceNodes": v}} for k, v in devices.items()],
+        "containerEdits": {"deviceNodes": nodes("ctl"), "mounts": [mount]},
+    }
+    (CDI / f"{kind.replace('/', '-')}.json").write_text(json.dumps(spec))
+
+
+def remove():
+    for folder in (CONFIG.parent, Path("/opt/nvidia")):
+        shutil.rmtree(folder, ignore_errors=True)
+    for spec in CDI.iterdir():
+        spec.unlink()
