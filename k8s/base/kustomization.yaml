@@ -1,7 +1,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
-# Name your image here, or under the same names in an overlay of your own: see docs/install.md.
+# Name your image here, or under the same names in an overlay of your own: see docs/kustomize.md.
 images:
   - name: gpuslice
     # newName: REGISTRY/gpuslice

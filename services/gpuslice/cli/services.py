@@ -207,7 +207,7 @@ def gc(**flags: Any) -> None:
 @option("--secret", type=options.Name(), default="redis", help="The Secret, which must exist.")
 @options.kubeconfig("the service account")
 def ensure_password(**flags: Any) -> None:
-    """Give a Secret a random password unless it has one. k8s/ runs this before Redis."""
+    """Give a Secret a random password unless it has one. Redis's pod runs this first."""
     import structlog
 
     from gpuslice_core.kube import secrets
