@@ -4,7 +4,7 @@ platform: generic
 
 image:
   repository: registry.example.com/gpuslice
-  tag: "" # Default: the chart's appVersion. It may end in @sha256:DIGEST.
+  tag: "" # Default: the chart's appVersion. To pin it, write TAG@sha256:DIGEST.
   pullPolicy: ""
 # Names of Secrets. Each must exist in the release's namespace and in the agent's.
 imagePullSecrets: []
@@ -53,8 +53,9 @@ webhook:
   certManager: false # By default the webhook makes its own certificate.
 
 agent:
-  # The chart creates it, with the privileged Pod Security level, unless it is the release's own.
   namespace: gpuslice-agent
+  # With the privileged Pod Security level. The release's own namespace is never created.
+  createNamespace: true
   # How a container gets its cards: auto, env, env-cdi, cdi, devices or mounts.
   handover: null
   cdiKind: "" # For cdi and env-cdi, such as nvidia.com/gpu.

@@ -12,7 +12,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: gpuslice}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 9800}, {port: 9443}]
+    - ports: [{port: 9800, protocol: TCP}, {port: 9443, protocol: TCP}]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -26,7 +26,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: gpuslice}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 9800}]
+    - ports: [{port: 9800, protocol: TCP}]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -41,7 +41,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: gpuslice, app.kubernetes.io/component: redis}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 6379}]
+    - ports: [{port: 6379, protocol: TCP}]
       from:
         - podSelector:
             matchExpressions:
@@ -61,7 +61,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: gpuslice, app.kubernetes.io/component: allocator}
   policyTypes: [Egress]
   egress:
-    - ports: [{port: 6379}]
+    - ports: [{port: 6379, protocol: TCP}]
       to:
         - podSelector:
             matchLabels: {app.kubernetes.io/component: redis}

@@ -104,7 +104,7 @@ spec:
             capabilities: {drop: [ALL]}
       containers:
         - name: redis
-          image: "docker.io/library/redis:8.8-alpine"
+          image: "redis:8.8-alpine"
           # The settings come on standard input, to keep the password out of the process list.
           command:
             - sh

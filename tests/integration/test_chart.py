@@ -15,6 +15,7 @@ from tests.support.world import ROOT, execute
 K3S = {name: {"replicas": 1} for name in ("watcher", "allocator", "binder", "scheduler", "webhook")}
 REDIS = "rediss://{}/0?ssl_ca_certs=/etc/gpuslice/redis/ca.crt"
 SENTINELS = [f"sentinel-{i}.example.com:26379" for i in range(3)]
+SHORT = "--set=redis.image.repository=redis"
 USUAL = ["aliyun", "tencent"]
 # Each folder of k8s/, and the values that it stands for.
 TWINS = {
@@ -85,7 +86,7 @@ async def test_k8s_and_the_chart_install_the_same(programs, tmp_path, folder):
     parts["components" if "components" in folder else "resources"] = [f"k8s/{folder}"]
     built = comparable(await kustomize(programs, tmp_path, **parts))
     del built["Namespace/gpuslice"]  # Helm has --create-namespace.
-    _, rendered, _ = await chart.template({"image": {"repository": "gpuslice"}} | TWINS[folder])
+    _, rendered, _ = await chart.template(TWINS[folder], "--set=image.repository=gpuslice", SHORT)
     assert built == comparable(rendered)
 
 
@@ -109,7 +110,16 @@ async def test_an_overlay_of_ones_own_can_name_the_image_and_the_namespace(progr
         del built[name]["metadata"]["namespace"]  # kustomize does not know that they have none.
     labels = built.pop("Namespace/mine")["metadata"]["labels"]
     assert labels["pod-security.kubernetes.io/enforce"] == "privileged"
-    assert built == comparable((await chart.template(values, "--namespace=mine"))[1])
+    assert built == comparable((await chart.template(values, "--namespace=mine", SHORT))[1])
+
+
+async def test_a_dialects_hook_is_at_the_index_that_users_patch(programs, tmp_path):
+    components = ["k8s/components/kai", "k8s/components/hami"]
+    built = chart.by_name(
+        await kustomize(programs, tmp_path, resources=["k8s"], components=components)
+    )
+    hooks = built["MutatingWebhookConfiguration/gpuslice"]["webhooks"]
+    assert [hook["name"].partition(".")[0] for hook in hooks] == ["pods", "kai", "hami", "optional"]
 
 
 @pytest.mark.parametrize("platform", chart.PLATFORMS)
@@ -206,7 +216,10 @@ async def test_kube_scheduler_follows_the_clusters_version(version, tag, probe):
         ("--set=agent.handovr=cdi", "handovr"),
         ("--set=dialects={hammi}", "hami"),
         ("--set=watcher.replicas=two", "replicas"),
-        ("--set=settings.DRY_RUN=true", "DRY_RUN"),
+        ("--set=settings.GPUSLICE_DRYRUN=true", "GPUSLICE_DRYRUN"),
+        ("--set=agent.settings.GPUSLICE_POLICY=pack", "GPUSLICE_POLICY"),
+        ("--set=image.repository=example.org:5000/gpuslice:0.1.0", "repository"),
+        ("--set=redis.image.tag=", "tag"),
         ("--set=redis.external.url=redis://user:secret@host", "url"),
         ("--set=redis.external.sentinels={a:1}", "url"),
         ("--kube-version=1.29.4", "1.30"),

@@ -1,4 +1,4 @@
-"""Rendering the chart. Run as a program, it writes the files of k8s/ that come from it."""
+"""Rendering the chart. Run as a program, it writes k8s/ and the schema's lists of settings."""
 
 import asyncio
 import json
@@ -7,6 +7,7 @@ from collections import defaultdict
 
 import yaml
 
+from gpuslice.cli import main
 from gpuslice.local.binaries import KUBERNETES
 from tests.support import downloads
 from tests.support.world import ROOT, execute
@@ -16,6 +17,7 @@ PLATFORMS = tuple(yaml.safe_load((CHART / "files/platforms.yaml").read_text()))
 # kustomize replaces images by name, so k8s/ leaves them short.
 SHORT_NAMES = {
     "image": {"repository": "gpuslice"},
+    "redis": {"image": {"repository": "redis"}},
     "scheduler": {"kubeScheduler": {"image": {"repository": "kube-scheduler"}}},
 }
 _HEADER = "# Written by `make manifests`, from charts/gpuslice/{}. Edit that.\n"
@@ -23,6 +25,10 @@ _HEADER = "# Written by `make manifests`, from charts/gpuslice/{}. Edit that.\n"
 _COMPONENTS = {
     "dashboard.yaml": ("dashboard", {"dashboard": {"enabled": True}}),
     "certificate.yaml": ("cert-manager", {"webhook": {"certManager": True}}),
+}
+_COMMANDS = {
+    "services": ("watcher", "allocator", "binder", "gc", "webhook", "dashboard"),
+    "agent": ("agent",),
 }
 
 
@@ -54,7 +60,18 @@ async def generated():
             files[f"base/{name}"] = text
     for name, (folder, values) in _COMPONENTS.items():
         files[f"components/{folder}/{name}"] = (await _by_template(values))[name]
-    return {ROOT / "k8s" / path: text for path, text in files.items()}
+    schema = CHART / "values.schema.json"
+    return {ROOT / "k8s" / path: text for path, text in files.items()} | {
+        schema: re.sub(r'(make manifests: (\w+)", "enum": )\[.*?\]', _twins, schema.read_text())
+    }
+
+
+def _twins(found):
+    """The environment twins that may be set. A password has no place in a ConfigMap."""
+    flags = (flag for name in _COMMANDS[found[2]] for flag in main.commands[name].params)
+    return found[1] + json.dumps(
+        sorted({flag.envvar for flag in flags} - {"GPUSLICE_REDIS_PASSWORD"})
+    )
 
 
 async def _by_template(values):

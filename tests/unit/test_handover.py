@@ -1,6 +1,8 @@
 """The choice of a handover. tests/kubelet follows each form into a running container."""
 
 import json
+import os
+import time
 from collections import Counter
 from pathlib import PurePath
 from types import SimpleNamespace
@@ -8,8 +10,13 @@ from types import SimpleNamespace
 import pytest
 
 from gpuslice.agent import outside
+from gpuslice.agent.discovery import Discovery, DriverCameLate
 from gpuslice.agent.handover import choose
 from gpuslice.agent.host import Host
+from gpuslice.agent.nvml import NoNvml
+from gpuslice.agent.service import Agent
+from gpuslice_core.kube.errors import Denied
+from gpuslice_core.runtime.health import Pulse
 
 CARDS = {"GPU-a": 1, "GPU-b": 0}
 CONFIG = "etc/nvidia-container-runtime/config.toml"
@@ -28,14 +35,18 @@ def spec(kind="nvidia.com/gpu", cards=CARDS, folder="etc"):
     return {f"{folder}/cdi/{kind[:3]}.json": text}
 
 
-def chosen(root, files, handover="auto", cdi_kind=""):
+def settings_for(root, files, handover="auto", cdi_kind=""):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
     folders = PurePath("/run/nvidia/driver"), PurePath("/home/kubernetes/bin/nvidia")
     settings = SimpleNamespace(host_root=root, handover=handover, cdi_kind=cdi_kind)
     settings.driver_root, settings.library_dir = folders
-    return choose(Host(settings), CARDS)
+    return settings
+
+
+def chosen(*setting):
+    return choose(Host(settings_for(*setting)), CARDS)
 
 
 @pytest.mark.parametrize(
@@ -66,6 +77,8 @@ def test_the_agent_goes_by_what_the_node_shows(tmp_path, files, form, kind):
     ("files", "flag", "words"),
     [
         ({CONFIG: DEAF}, "auto", "nvidia-ctk cdi generate"),
+        ({CONFIG: DEAF + MOUNTS}, "env-cdi", "ignores the variable"),
+        ({CONFIG: ""}, "mounts", "ignores mounts"),
         ({}, "devices", "agent.privileged"),
         ({k: v for k, v in GKE.items() if "uvm" not in k}, "auto", "no /dev/nvidia-uvm"),
     ],
@@ -85,6 +98,35 @@ def test_device_nodes_go_by_minor_number(tmp_path):
     names = [path.name for path in edits.devices]
     assert names == ["nvidiactl", "nvidia-uvm", "nvidia-modeset", "nvidia1"]
     assert edits.mounts == {PurePath("/usr/local/nvidia"): PurePath("/home/kubernetes/bin/nvidia")}
+
+
+def test_a_blind_agent_restarts_for_a_driver_that_came_after_it_and_then_no_more(tmp_path):
+    def blind(_library):
+        raise NoNvml("No library.")
+
+    def started():
+        return Discovery(SimpleNamespace(started=False, read=blind), settings_for(tmp_path, {}))
+
+    early = started()
+    assert early.scan().remarks == ("No library.",)
+    settings_for(tmp_path, {"run/nvidia/validations/toolkit-ready": ""})
+    os.utime(tmp_path / "run/nvidia/validations/toolkit-ready", (time.time(),) * 2)
+    with pytest.raises(DriverCameLate):
+        early.scan()
+    assert started().scan().remarks == ("No library.",)
+
+
+async def test_a_dra_driver_that_was_seen_is_not_forgotten_for_a_refused_token(tmp_path):
+    async def refuse(*_):
+        raise Denied("401")
+
+    settings = settings_for(tmp_path, {})
+    vars(settings).update(node="n", plugin_dir=tmp_path)
+    agent = Agent(SimpleNamespace(get=refuse), settings)
+    agent._view.dra_slices.items["slice"] = None
+    with pytest.raises(Denied):
+        await agent._follow_slices(Pulse("slices"))
+    assert "DRA driver" in agent._view.rivalry()
 
 
 def test_only_use_without_a_booking_counts_as_outside_and_none_counts_twice():

@@ -196,6 +196,20 @@ def test_broken_exact_shares_stop_a_waiting_pod_and_cost_a_bound_one_nothing(tex
     assert read_booking(pod_object(manifest)) == intact
 
 
+@pytest.mark.parametrize(
+    ("asks", "exact", "mib"),
+    [
+        ({"memory": "1Mi"}, '{"memoryPPB": 1000000000, "compute": 100}', 1),
+        ({"compute": 50}, '{"memoryPPB": 125000000}', 8000),
+        ({"compute": 12}, '{"memoryPPB": 125000000}', 2000),
+    ],
+)
+def test_exact_shares_count_only_where_they_round_to_the_resources(asks, exact, mib):
+    shares = {"gpuslice.io/exact-shares": f'{{"main": {exact}}}'}
+    (request,) = needs(annotations=shares, **asks).requests
+    assert (request.memory_on(16000), request.percent) == (mib, asks.get("compute", 0))
+
+
 def test_exact_shares_cannot_make_a_whole_card_less():
     shares = {"gpuslice.io/exact-shares": '{"main": {"memoryPPB": 1, "compute": 0}}'}
     assert needs(gpu=1, annotations=shares) == needs(gpu=1)

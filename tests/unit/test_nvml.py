@@ -17,7 +17,7 @@ def read(library=None):
     try:
         said = [dataclasses.asdict(r) for r in nvml.read(library and pathlib.Path(library))]
     except NoNvml as failure:
-        said = {"why": str(failure), "no_library": failure.no_library, "started": nvml.started}
+        said = {"why": str(failure), "started": nvml.started}
     print(json.dumps(said))
 """
 
@@ -64,7 +64,7 @@ def test_a_library_off_the_search_path_is_found_once_it_appears(gpus, folder, tm
     appear = f"pathlib.Path('{late.parent}').symlink_to('{folder}')"
     code = f"read(); read('{late}'); {appear}; read('{late}'); print(json.dumps(nvml.started))"
     unnamed, absent, cards, started = run(code, {"FAKE_NVML": gpus.env["FAKE_NVML"]})
-    if isinstance(unnamed, list) or not unnamed["no_library"]:
+    if isinstance(unnamed, list) or "Library Not Found" not in unnamed["why"]:
         pytest.skip("this machine has a real NVML")
     assert unnamed == absent
     assert "Set the chart's `platform`" in absent["why"]
@@ -75,7 +75,6 @@ def test_a_file_that_is_no_library_is_named(tmp_path):
     (broken := tmp_path / "libnvidia-ml.so.1").write_text("not a library")
     (said,) = run(f"read('{broken}')", {})
     assert str(broken) in said["why"]
-    assert not said["no_library"]
 
 
 def test_in_a_container_only_the_cards_with_a_device_are_seen(gpus, folder):
@@ -85,7 +84,7 @@ def test_in_a_container_only_the_cards_with_a_device_are_seen(gpus, folder):
     devices = "[pathlib.Path('/dev/nvidia' + name).touch() for name in ('ctl', '0', '3')]"
     env = {"LD_LIBRARY_PATH": str(folder), "PATH": "/usr/bin:/bin"}
     before, after = run(f"read(); {devices}; read()", env, private_dev)
-    assert ("kernel module" in before["why"], before["no_library"]) == (True, False)
+    assert "kernel module" in before["why"]
     assert [(r["index"], r["uuid"], r["minor"]) for r in after] == [
         (0, "GPU-1", 0),
         (1, "GPU-2", 3),

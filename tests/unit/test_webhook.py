@@ -52,7 +52,7 @@ def admitted(rules=ALL, **spec):
         ({"annotations": {"gpu-fraction": "0.333"}}, (1, 0, 33), ""),
         ({"annotations": {"gpu-fraction": "0.004"}}, (1, 0, 1), ""),
         ({"limits": {PERCENT: 50}}, (1, 0, 50), "does not enforce"),
-        ({"limits": {MEM: 16384}, "annotations": MUTEX}, (1, 16384, 0), "do not share"),
+        ({"limits": {MEM: 16384}, "annotations": MUTEX}, (1, 16384, 100), "do not share"),
         (
             {"annotations": {"gpu-memory": "2000", "gpu-fraction-num-devices": "2"}},
             (2, 2000, 0),

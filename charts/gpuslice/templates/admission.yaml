@@ -46,6 +46,17 @@ webhooks:
       - name: asks-for-a-card
         expression: >-
           {{- printf "key.startsWith('gpuslice.io/') || key in [%s]" (join ", " $byDefault) | include "gpuslice.namesResource" | nindent 10 }}
+  {{- range $dialect := without .Values.dialects "aliyun" "tencent" }}
+  - name: {{ $dialect }}.pods.gpuslice.io
+    {{- include "gpuslice.hook" $ | nindent 4 }}
+    failurePolicy: Fail
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    matchConditions:
+      - name: speaks-{{ $dialect }}
+        expression: >-
+          {{- get $optIn $dialect | nindent 10 }}
+  {{- end }}
   # It lets a pod be applied twice, and warns of one that names its own cards. Both can go undone.
   - name: optional.pods.gpuslice.io
     {{- include "gpuslice.hook" . | nindent 4 }}
@@ -60,17 +71,6 @@ webhooks:
             oldObject.spec.schedulerName in ['gpuslice', 'gpuslice-kube'] && object.spec != oldObject.spec :
             (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
               c.?env.orValue([]).exists(v, v.name == 'NVIDIA_VISIBLE_DEVICES'))
-  {{- range $dialect := without .Values.dialects "aliyun" "tencent" }}
-  - name: {{ $dialect }}.pods.gpuslice.io
-    {{- include "gpuslice.hook" $ | nindent 4 }}
-    failurePolicy: Fail
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
-    matchConditions:
-      - name: speaks-{{ $dialect }}
-        expression: >-
-          {{- get $optIn $dialect | nindent 10 }}
-  {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -1,6 +1,6 @@
 {{- $values := include "gpuslice.values" . | fromYaml }}
 {{- $own := $values.agent }}
-{{- if ne $own.namespace .Release.Namespace -}}
+{{- if and $own.createNamespace (ne $own.namespace .Release.Namespace) -}}
 # A device plugin needs the kubelet's folders, which no restricted namespace allows. So the agent
 # has a namespace to itself, away from the Redis password.
 apiVersion: v1

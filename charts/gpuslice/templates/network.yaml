@@ -8,7 +8,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: gpuslice}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 9800}, {port: {{ (include "gpuslice.values" . | fromYaml).webhook.port | int }}}]
+    - ports: [{port: 9800, protocol: TCP}, {port: {{ (include "gpuslice.values" . | fromYaml).webhook.port | int }}, protocol: TCP}]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -18,7 +18,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: gpuslice}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 9800}]
+    - ports: [{port: 9800, protocol: TCP}]
 {{- if not .Values.redis.external.url }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -29,7 +29,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: gpuslice, app.kubernetes.io/component: redis}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 6379}]
+    - ports: [{port: 6379, protocol: TCP}]
       from:
         - podSelector:
             matchExpressions:
@@ -44,7 +44,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: gpuslice, app.kubernetes.io/component: allocator}
   policyTypes: [Egress]
   egress:
-    - ports: [{port: 6379}]
+    - ports: [{port: 6379, protocol: TCP}]
       to:
         - podSelector:
             matchLabels: {app.kubernetes.io/component: redis}

@@ -10,7 +10,7 @@ patches:
   - target: {kind: MutatingWebhookConfiguration}
     patch: |
       - op: add
-        path: /webhooks/-
+        path: /webhooks/-2 # Before the last, so that users' patches find it at the same index.
         value:
           name: kai.pods.gpuslice.io
           admissionReviewVersions: [v1]

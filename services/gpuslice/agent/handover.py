@@ -15,6 +15,7 @@ _RUNTIME_KIND = "runtime.nvidia.com/gpu"  # NVIDIA's runtime makes its spec as a
 _MANAGEMENT_KIND = "management.nvidia.com/gpu"  # The GPU Operator's. Its one device is `all`.
 _CONTROLS = ("nvidiactl", "nvidia-uvm")
 _OPTIONAL_CONTROLS = ("nvidia-uvm-tools", "nvidia-modeset")
+_LEAVE_IT = "Change its config.toml, or leave --handover at auto."
 _GENERATE = "On the node, run: nvidia-ctk cdi generate --output=/var/run/cdi/nvidia.yaml"
 
 
@@ -66,7 +67,12 @@ def choose(host: Host, minors: Mapping[str, int | None]) -> Handover:
     form, why = host.settings.handover, "as --handover says"
     if form == "auto":
         form, why = _called_for(host, signs)
+    toolkit = signs.toolkit
     match form:
+        case "env" | "env-cdi" if toolkit and not toolkit.takes_variable:
+            return Handover(form, kind, why, f"The toolkit ignores the variable. {_LEAVE_IT}")
+        case "mounts" if toolkit and not toolkit.takes_mounts:
+            return Handover(form, kind, why, f"The toolkit ignores mounts. {_LEAVE_IT}")
         case "devices":
             return _as_devices(host, minors, why)
         case "cdi" if not (kind or signs.kind) and host.is_whole:
@@ -109,6 +115,8 @@ def _called_for(host: Host, signs: _Signs) -> tuple[str, str]:
         return "devices", f"as the driver is in {libraries}, with no toolkit"
     if not toolkit and host.is_whole and signs.kind:
         return "cdi", "as the node has a CDI spec and no NVIDIA runtime"
+    if not toolkit and host.is_whole:  # Its settings may be elsewhere, so this closes nothing.
+        return "env", "though no container toolkit was found: run `gpuslice selftest`"
     return "env", "as the node shows no need for another form"
 
 

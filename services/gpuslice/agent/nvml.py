@@ -18,11 +18,16 @@ from gpuslice_core.model.quantity import MIB
 
 _T = TypeVar("_T")
 
+_NOT_GIVEN = (
+    "this pod was not given it. Set the chart's `platform`, or its `runtimeClass` "
+    "(runtimeClassName: nvidia); or run `nvidia-ctk runtime configure --set-as-default`, and "
+    "delete the pod."
+)
 _START_FAILURES = {
-    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "The agent's pod was not given the driver. Set the "
-    "chart's `platform`, or run the pod under the NVIDIA runtime (runtimeClassName: nvidia). "
-    "On a node without GPUs there is nothing to do.",
-    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "Load the NVIDIA kernel module on the node.",
+    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "On a node without GPUs there is nothing to do. Otherwise "
+    f"install the driver (on GKE, into the agent's --library-dir). If it is there, {_NOT_GIVEN}",
+    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "Load the NVIDIA kernel module on the node. If it is "
+    f"loaded, {_NOT_GIVEN}",
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "The driver was upgraded. Reboot the node.",
 }
 _UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
@@ -41,10 +46,6 @@ _RECOVERIES = {
 
 class NoNvml(Exception):
     """The message names the cause and the likely fix."""
-
-    def __init__(self, message: str, no_library: bool = False) -> None:
-        super().__init__(message)
-        self.no_library = no_library
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,7 @@ class Nvml:
             count = pynvml.nvmlDeviceGetCount()
         except NVMLError as error:
             fix = _START_FAILURES.get(error.value, "See whether nvidia-smi works on the node.")
-            no_library = error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
-            raise NoNvml(f"NVML cannot be used ({error}). {fix}", no_library) from None
+            raise NoNvml(f"NVML cannot be used ({error}). {fix}") from None
         return [self._read(index) for index in range(count)]
 
     def xids(self) -> Iterator[tuple[str | None, int]]:

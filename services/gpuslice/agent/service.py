@@ -89,6 +89,8 @@ class Agent:
                     follow = view.dra_slices.follower
                     await follow(view.api, kind, _WATCH_SECONDS, fieldSelector=own)(pulse)
             except Denied as denial:  # Earlier releases' roles lack the right, and must still work.
+                if view.dra_slices.items:  # A rival that was seen counts until it is seen to go.
+                    raise
                 log.warning("a DRA driver would go unseen", cause=str(denial))
             await view.dra_slices.keep_only(set())
             pulse.ok()

@@ -14,7 +14,7 @@ from gpuslice_core.model.node import PASSING_TAINTS, read_node
 from gpuslice_core.model.objects import NodeObject, Object, PodObject
 from gpuslice_core.model.selectors import NodeRules
 
-_POLICIES = {"gpuslice-assignment", "gpuslice-binding", "gpuslice-lanes"}
+_POLICIES = {"gpuslice-agent", "gpuslice-assignment", "gpuslice-binding", "gpuslice-lanes"}
 _REACH = (
     "See that the webhook is ready, and that the API server may reach its port: 9443, or the "
     "chart's webhook.port."
@@ -59,7 +59,7 @@ async def _dry_run(api: Api, found: Installation | None) -> tuple[Finding, PodOb
         fix = _TRUST if "x509:" in str(error) else _REACH
         return Finding("webhook", "error", f"No GPU pod can be created. {error}", fix), None
     fix = (
-        f"{found.reapply} Before 1.30, label namespaces gpuslice.io/webhook=enabled."
+        f"Before 1.30, label namespaces gpuslice.io/webhook=enabled. {found.reapply}"
         if found
         else f"Have pods state schedulerName and {names.GPU} themselves."
     )

@@ -60,7 +60,7 @@ async def installation(api: Api, found: Installation) -> AsyncIterator[Finding]:
         message = "There is no DaemonSet agent, so no container gets its cards."
         yield Finding("installation", "error", message, found.reapply)
     for agent in found.agents:
-        needed = rights.NEEDED["agent"] + rights.TO_SEE_DRA
+        needed = (*_needs("agent", found.namespace), *rights.TO_SEE_DRA)
         granted = await _rights_of(api, "agent", agent, needed, found.reapply)
         for finding in (*_agents_placed(agent), *granted):
             yield finding
@@ -75,7 +75,7 @@ def _needs(service: str, namespace: str) -> Sequence[Right]:
             Right("update", "persistentvolumeclaims"),
             Right("update", "leases", "coordination.k8s.io", namespace=namespace),
         )
-    return rights.NEEDED.get(service, ())
+    return rights.NEEDED.get(service, ()) + rights.MARKS.get(service, ())
 
 
 def _agents_placed(agent: Workload) -> Iterator[Finding]:

@@ -53,10 +53,10 @@ async def _examine_cluster(
 ) -> None:
     """Without a namespace, the services run outside the cluster."""
     findings.append(cluster.version(version))
-    found, every_node = None, []
+    found, every_node, listed = None, [], False
     with findings.trying("nodes"):
         every_node = [node async for node in listing.each(api, listing.NODES)]
-        await findings.run("nodes", nodes.check(api, every_node))
+        listed = True
     if namespace is None:
         message = "Not checked: with --probe, the services run outside the cluster."
         findings.append(Finding("installation", "ok", message))
@@ -66,6 +66,8 @@ async def _examine_cluster(
             await findings.run("platform", platform.check(api, version, every_node, found))
             await findings.run("installation", cluster.installation(api, found))
         await findings.run("services", asked.in_cluster(found.namespace if found else namespace))
+    if listed:
+        await findings.run("nodes", nodes.check(api, every_node, bool(found and found.agents)))
     await findings.run("kube-lane", lane.check(api, version, found or Installation("", {}, [])))
     await findings.run("quotas", quotas.check(api))
     if asked.any_found or namespace is None:

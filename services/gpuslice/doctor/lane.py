@@ -57,10 +57,9 @@ def _skew(container: Container, version: Version, found: Installation) -> Iterat
             "kube-lane",
             level,
             f"kube-scheduler 1.{minor} {harm}: the cluster is 1.{wanted}.",
-            found.how(
-                "Leave scheduler.kubeScheduler.image.tag empty, and run `helm upgrade` again.",
-                f"Set kube-scheduler's newTag to {version.upstream} in the kustomization.",
-            ),
+            found.upgrade("scheduler.kubeScheduler.image.tag=")
+            if found.by_chart
+            else f"Set kube-scheduler's newTag to {version.upstream} in your kustomization.",
         )
     if minor < 31 and container.readiness_probe.http_get.path == "/readyz":
         message = f"kube-scheduler 1.{minor} has no /readyz, so its pods never get ready."

@@ -25,13 +25,14 @@ _PLUGIN_LABEL = "nvidia.com/gpu.deploy.device-plugin"
 _Complaint = tuple[str, Level, str, str]
 
 
-async def check(api: Api, nodes: Sequence[NodeObject]) -> AsyncIterator[Finding]:
+async def check(api: Api, nodes: Sequence[NodeObject], installed: bool) -> AsyncIterator[Finding]:
     complaints: defaultdict[_Complaint, list[str]] = defaultdict(list)
     offering = cards = 0
     said, under_dra = "", await _under_dra(api)
     for found in nodes:
         node = read_node(found)
-        offering, cards = offering + bool(node.cards), cards + len(node.cards)
+        healthy = sum(card.healthy for card in node.cards)
+        offering, cards = offering + bool(healthy), cards + healthy
         if agent := found.condition(names.OFFERING):
             said = f"The agent on {found.metadata.name} says: {agent.message}"
         for complaint in _complaints(found, node, found.metadata.name in under_dra):
@@ -39,7 +40,10 @@ async def check(api: Api, nodes: Sequence[NodeObject]) -> AsyncIterator[Finding]
     if cards:
         yield Finding("nodes", "ok", f"{counted(cards, 'card')} on {counted(offering, 'node')}.")
     else:
-        yield Finding("nodes", "warning", "No node has an inventory of cards.", said or _PUBLISH)
+        # A pool that has scaled to zero is no fault.
+        broken = installed and any(map(looks_like_gpu_node, nodes))
+        fix = said or (_PUBLISH if installed else "The agent publishes them once it is installed.")
+        yield Finding("nodes", "error" if broken else "warning", "No node offers a card.", fix)
     for (name, level, what, fix), where in complaints.items():
         yield Finding(name, level, f"{some(where)}: {what}.", fix)
     if not any(name == "plugins" for name, *_ in complaints):

@@ -44,19 +44,24 @@ async def check(
 ) -> AsyncIterator[Finding]:
     labels = {key for node in nodes for key in node.metadata.labels}
     suitable = presets_for(version.git_version, await groups(api), labels)
-    by_chart = f"Install the chart with --set platform={suitable[0]}."
     if not found.agents:
-        yield Finding("platform", "ok", by_chart)
+        yield Finding("platform", "ok", f"Install the chart with --set platform={suitable[0]}.")
         return
     classes = {each.metadata.name async for each in listing.each(api, _RUNTIME_CLASSES)}
     for agent in found.agents:
         if (preset := agent.metadata.annotations.get(_PRESET, "generic")) in suitable:
             yield Finding("platform", "ok", f"The preset {preset} suits this cluster.")
         else:
-            overlay = _OVERLAYS.get(suitable[0])
-            fix = found.how(by_chart, f"Run: kubectl apply -k {overlay}" if overlay else by_chart)
             message = f"The preset is {preset}, but this cluster looks like {suitable[0]}."
-            yield Finding("platform", "warning", message, fix)
+            yield Finding("platform", "warning", message, _switch(found, suitable[0]))
         if (name := agent.pod.runtime_class_name) and name not in classes:
             message = f"The agent's RuntimeClass {name} does not exist."
             yield Finding("runtime", "error", message, NO_RUNTIME_CLASS)
+
+
+def _switch(found: Installation, preset: str) -> str:
+    if found.by_chart:
+        return found.upgrade(f"platform={preset}")
+    if overlay := _OVERLAYS.get(preset):
+        return f"Point your kustomization's `resources` at {overlay}, and apply it again."
+    return f"Only the chart has this preset: see docs/upgrading.md, and set platform={preset}."

@@ -8,7 +8,7 @@ import msgspec
 
 from gpuslice.doctor.finding import Finding, Level
 from gpuslice_core.errors import Outage
-from gpuslice_core.kube import listing
+from gpuslice_core.kube import events, listing
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError
 from gpuslice_core.kube.installation import OURS
@@ -23,6 +23,7 @@ _IMAGE = "Build and push the image, and name it in the chart's values or the kus
 _FIXES = {
     "ErrImagePull": _IMAGE,
     "ImagePullBackOff": _IMAGE,
+    "ErrImageNeverPull": _IMAGE,
     "InvalidImageName": _IMAGE,
     "ImageInspectError": "CRI-O refuses short image names. Give the image its registry.",
     "CreateContainerConfigError": "The Secret redis needs a key `password`. The pod redis-0 adds "
@@ -116,6 +117,7 @@ class Services:
         name, namespace, status = pod.metadata.name, pod.metadata.namespace, pod.status
         pods = f"/api/v1/namespaces/{namespace}/pods"
         logs = f"See: kubectl -n {namespace} logs {name} --all-containers"
+        describe = f"See: kubectl -n {namespace} describe pod {name}"
         ports = [p.container_port for c in pod.spec.containers for p in c.ports if p.name == "http"]
         if ports and status.phase == "Running":
             try:
@@ -131,12 +133,13 @@ class Services:
             return Finding("services", "ok", f"{name} is ready.")
         for container in status.init_container_statuses + status.container_statuses:
             if (waiting := container.state.waiting) and waiting.reason != "PodInitializing":
-                message = f"{name} does not run: {waiting.reason}. {waiting.message}".strip()
-                return Finding("services", "error", message, _FIXES.get(waiting.reason, logs))
+                cause = waiting.message or await events.last_warning(self._api, pod.metadata)
+                message = f"{name} does not run: {waiting.reason}. {cause}".strip()
+                fix = logs if waiting.reason == "CrashLoopBackOff" else describe
+                return Finding("services", "error", message, _FIXES.get(waiting.reason, fix))
         if (placed := conditions.get("PodScheduled")) is None or placed.status != "True":
             message = f"{name} has no node. {placed.message if placed else ''}".strip()
-            fix = f"See: kubectl -n {namespace} describe pod {name}"
-            return Finding("services", "error", message, fix)
+            return Finding("services", "error", message, describe)
         return Finding("services", "error", f"{name} is not ready.", logs)
 
     def _of_report(self, name: str, report: _Report) -> Finding:

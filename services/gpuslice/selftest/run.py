@@ -57,14 +57,15 @@ class Trial:
         return [task.result() for task in tasks]
 
     async def _with_a_pod(self, node: NodeObject) -> Verdict:
-        name = node.metadata.name
+        name, agent = node.metadata.name, node.condition(names.OFFERING)
+        agent_says = agent.message if agent else ""
         try:
             async with self._pod_on(node) as path:
-                verdict = await self._follow(name, path)
+                verdict = await self._follow(name, path, agent_says)
         except (Outage, ApiError) as error:
             return failure(name, f"The pod could not be run. {error}")
-        if verdict.result == "failed" and (agent := node.condition(names.OFFERING)):
-            verdict.message += f" The agent says: {agent.message}"
+        if verdict.result == "failed":
+            verdict.message += f" The agent says: {agent_says}"
         return verdict
 
     @asynccontextmanager
@@ -79,18 +80,19 @@ class Trial:
             with suppress(NotFound):
                 await retrying()(self.api.send, "DELETE", f"{collection}/{name}")
 
-    async def _follow(self, node: str, path: str) -> Verdict:
+    async def _follow(self, node: str, path: str, agent_says: str) -> Verdict:
         started = time.monotonic()
         while True:
             pod: ProbePod = await retrying()(self.api.get, path, ProbePod)
-            if verdict := judge(node, pod):
+            if verdict := judge(node, pod, agent_says):
                 return verdict
             waited = time.monotonic() - started
             if pod.why_unschedulable and waited > min(_UNSCHEDULABLE_SECONDS, self.timeout):
                 message = f"The pod cannot be placed: {pod.why_unschedulable}"
                 return Verdict(node, "untested", message, "Try again when the node takes pods.")
-            # A sandbox that cannot be made shows in Events alone.
-            warning = await self._last_warning(pod) if pod.spec.node_name else ""
+            warning = (
+                await events.last_warning(self.api, pod.metadata) if pod.spec.node_name else ""
+            )
             if known_fix(warning):
                 return failure(node, f"The pod cannot start. {warning}")
             if waited > self.timeout:
@@ -98,12 +100,6 @@ class Trial:
                 what = f"The pod {stage} within {self.timeout:g} s. {warning}".strip()
                 return failure(node, what, f"{DOCTOR}. For a slow image pull, raise --timeout.")
             await asyncio.sleep(_POLL)
-
-    async def _last_warning(self, pod: ProbePod) -> str:
-        kind = listing.Kind(f"/api/v1/namespaces/{self.namespace}/events", events.EventObject)
-        own = f"involvedObject.uid={pod.metadata.uid},type=Warning"
-        said = [event.message async for event in listing.each(self.api, kind, fieldSelector=own)]
-        return said[-1] if said else ""
 
     def _manifest(self, name: str, node: NodeObject) -> dict[str, object]:
         """As a user writes it: the lane and the runtime class are left to the webhook."""

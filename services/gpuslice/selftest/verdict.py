@@ -14,14 +14,18 @@ DOCTOR = "Run: gpuslice doctor"
 
 _IMAGE = "Pass --image, and see that the node can pull it."
 _DEFAULT_RUNTIME = (
-    "The pod ran under the node's default runtime, which is not NVIDIA's. Set the chart's "
-    "runtimeClass, or run on the node: nvidia-ctk runtime configure --set-as-default. If it is "
-    "NVIDIA's, or the handover is cdi, see docs/agent.md#handover."
+    "The pod ran under the node's default runtime. If that is not NVIDIA's, set the chart's "
+    "runtimeClass, or run on the node: nvidia-ctk runtime configure --set-as-default."
 )
 _IGNORED = (
-    "The runtime ignores this handover. Set agent.privileged=true, so that the agent can read the "
-    "toolkit's settings, or set agent.handover: see docs/agent.md#handover."
+    "The runtime ignores this handover. Set agent.handover to one that the toolkit's config.toml "
+    "accepts, which only a privileged agent can read: see docs/agent.md#handover."
 )
+# For the forms that need no NVIDIA runtime.
+_BY_HANDOVER = {
+    "handover is cdi": "Turn CDI on in the container runtime, and see that the spec is current.",
+    "handover is devices": "See that the agent's --library-dir holds the driver's lib64.",
+}
 _TOO_MANY = "Something else adds cards. See the toolkit's settings, and other webhooks."
 # What runtimes say, and the fix.
 _CAUSES = {
@@ -107,7 +111,7 @@ def known_fix(complaint: str) -> str:
     return next((fix for words, fix in _CAUSES.items() if words in complaint), "")
 
 
-def judge(node: str, pod: ProbePod) -> Verdict | None:
+def judge(node: str, pod: ProbePod, agent_says: str) -> Verdict | None:
     """None while the pod may still get further."""
     if pod.spec.scheduler_name not in (names.STREAM_LANE, names.KUBE_LANE):
         return failure(node, "The pod did not reach the webhook.")
@@ -115,7 +119,7 @@ def judge(node: str, pod: ProbePod) -> Verdict | None:
         return failure(node, f"The pod cannot start: {waiting.reason}. {waiting.message}")
     if ended := pod.state.terminated:
         try:
-            return _compare(node, pod, msgspec.json.decode(ended.message, type=Sight))
+            return _compare(node, pod, msgspec.json.decode(ended.message, type=Sight), agent_says)
         except msgspec.DecodeError:
             said = pod.status.message or ended.message or ended.reason
             what = f"The probe ended with status {ended.exit_code}: {said.strip()[-500:]}"
@@ -125,7 +129,7 @@ def judge(node: str, pod: ProbePod) -> Verdict | None:
     return None
 
 
-def _compare(node: str, pod: ProbePod, sight: Sight) -> Verdict:
+def _compare(node: str, pod: ProbePod, sight: Sight, agent_says: str) -> Verdict:
     shares = read_assignment(pod.metadata.annotations[names.ASSIGNMENT])["probe"]
     assigned = [share.uuid for share in shares]
     if sorted(sight.cards) == sorted(assigned):
@@ -133,4 +137,5 @@ def _compare(node: str, pod: ProbePod, sight: Sight) -> Verdict:
     seen = some_of(sight.cards) or (f"no card ({sight.error})" if sight.error else "no card")
     no_card = _IGNORED if pod.spec.runtime_class_name else _DEFAULT_RUNTIME
     message = f"The pod was assigned {some_of(assigned)}, and saw {seen}."
+    no_card = next((fix for form, fix in _BY_HANDOVER.items() if form in agent_says), no_card)
     return Verdict(node, "failed", message, _TOO_MANY if sight.cards else no_card)

@@ -60,7 +60,7 @@ def _ask(amounts: Mapping[str, int], mutex: bool, warnings: list[str]) -> Ask | 
     if cores >= 100 or mutex:  # A card of its own, which must still have the memory.
         if cores < 100:
             warnings.append(f"With the policy {_MUTEX}, later pods do not share the card either.")
-        return Ask(cards, memory, min(cores, 100), Exact(WHOLE_PPB)) if memory else Ask(cards)
+        return Ask(cards, memory, 100, Exact(WHOLE_PPB)) if memory else Ask(cards)
     if not memory and percent in (0, 100):
         if cores:
             warnings.append(f"Without {_MEMORY}, all of a card's memory is booked: a whole card.")

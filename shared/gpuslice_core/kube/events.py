@@ -9,10 +9,10 @@ import structlog
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError, Conflict
-from gpuslice_core.kube.listing import Kind
+from gpuslice_core.kube.listing import Kind, each
 from gpuslice_core.kube.pods import timestamp
 from gpuslice_core.kube.retry import retrying
-from gpuslice_core.model.objects import Object, PodRef
+from gpuslice_core.model.objects import Metadata, Object, PodRef
 from gpuslice_core.model.record import Record
 
 log = structlog.get_logger()
@@ -31,6 +31,14 @@ class EventObject(Object, frozen=True):
 
 
 EVENTS = Kind("/api/v1/events", EventObject)
+
+
+async def last_warning(api: Api, about: Metadata) -> str:
+    """Why a pod's sandbox cannot be made shows nowhere else."""
+    kind = Kind(f"/api/v1/namespaces/{about.namespace}/events", EventObject)
+    own = f"involvedObject.uid={about.uid},type=Warning"
+    said = [event.message async for event in each(api, kind, fieldSelector=own)]
+    return said[-1] if said else ""
 
 
 async def record(

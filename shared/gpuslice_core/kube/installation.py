@@ -8,6 +8,7 @@ from gpuslice_core.model.objects import Condition, Metadata, Object
 from gpuslice_core.model.record import Record
 
 OURS = "app.kubernetes.io/name=gpuslice"
+_RELEASE = "meta.helm.sh/release-name"
 
 
 class _HttpGet(Record, frozen=True):
@@ -75,13 +76,17 @@ class Installation(NamedTuple):
         templates = (each.spec.template for each in (*self.deployments.values(), *self.agents))
         return any("gpuslice.io/checksum" in each.metadata.annotations for each in templates)
 
-    def how(self, chart: str, kustomize: str) -> str:
-        """The fix that suits the way in which it was installed."""
-        return chart if self.by_chart else kustomize
-
     @property
     def reapply(self) -> str:
-        return self.how("Run `helm upgrade` again, or sync the chart.", "Run: kubectl apply -k k8s")
+        return self.upgrade() if self.by_chart else "Apply your kustomization of k8s/ again."
+
+    def upgrade(self, setting: str = "") -> str:
+        """How to change one of the chart's values. Plain `helm upgrade --set` drops the others."""
+        named = (each.metadata.annotations.get(_RELEASE) for each in self.deployments.values())
+        if not (release := next(filter(None, named), "")):
+            return f"Sync the chart again{f', with {setting}' if setting else ''}."
+        command = f"helm upgrade {release} CHART -n {self.namespace} --reset-then-reuse-values"
+        return f"Run: {command}{f' --set {setting}' if setting else ''}"
 
 
 async def find(api: Api, namespace: str) -> Installation:

@@ -43,6 +43,11 @@ NEEDED = {
 }
 TO_VIEW = _rights("nodes list watch", "pods list watch", "events list watch")
 TO_EVICT = _rights("pods/eviction create")
+# The admission policies know these two services by a right that has no other use.
+MARKS = {
+    "binder": (Right("create", "assignments", "gpuslice.io"),),
+    "agent": (Right("create", "inventories", "gpuslice.io"),),
+}
 TO_SEE_DRA = tuple(Right(verb, "resourceslices", "resource.k8s.io") for verb in ("list", "watch"))
 
 

@@ -27,6 +27,12 @@ class Exact(Record, frozen=True):
     # The card must have some compute unbooked, even if the container books none.
     needs_free_compute: bool = False
 
+    def rounds_to(self, compute: int) -> bool:
+        """Whether the webhook would write this `gpuslice.io/compute` beside it."""
+        if not self.memory_ppb:
+            return self.compute is None
+        return max(self.memory_ppb // PERCENT_PPB, self.compute or 0, 1) == compute
+
 
 AS_WRITTEN = Exact()
 

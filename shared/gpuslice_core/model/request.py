@@ -88,13 +88,19 @@ def read_requests(spec: PodSpec) -> tuple[Request, ...]:
 
 
 def refined(requests: tuple[Request, ...], annotations: Mapping[str, str]) -> tuple[Request, ...]:
-    """With the pod's exact shares. Whole cards stay whole, since an agent lets nobody share one."""
+    """With those of the pod's exact shares that round to its resources, which quotas count.
+
+    Any other was left in a copy that has been edited since, or is forged.
+    """
     if not (shares := read_exact_shares(annotations)):
         return requests
-    return tuple(
-        each if each.whole else replace(each, exact=shares.get(each.container, AS_WRITTEN))
-        for each in requests
-    )
+
+    def refine(request: Request) -> Request:
+        exact = shares.get(request.container, AS_WRITTEN)
+        fits = not request.whole and exact.rounds_to(request.compute)
+        return replace(request, exact=exact) if fits else request
+
+    return tuple(map(refine, requests))
 
 
 def _read_request(role: Role, container: Container) -> Request | None:
