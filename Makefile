@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench chaos guards hardware lint docs manifests install
+.PHONY: demo test bench chaos guards hardware lint docs manifests protos install
 
 demo: install
 	$(BIN)/gpuslice demo
@@ -34,6 +34,10 @@ docs: install
 
 manifests: install
 	$(BIN)/python -m tests.support.chart
+
+protos: install
+	$(BIN)/python -m grpc_tools.protoc --proto_path=services --python_out=services --pyi_out=services \
+		gpuslice/agent/wire.proto
 
 install: .venv/installed
 

@@ -54,8 +54,8 @@ GUARDS = [
     Guard(
         "read_before_the_ledger",
         "services/gpuslice/binder/bind.py",
-        "self.ahead.take(uid) if tries == 1 else None",
-        "self.ahead.take(uid) if tries == 1 else reservation",
+        "reservation := await self._reader.get(uid)",
+        "reservation := vars(self).setdefault(uid, await self._reader.get(uid))",
     ),
     Guard(
         "between_a_fence_and_its",

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuslice.agent import admission, plugin, usage, wire
+from gpuslice.agent import admission, plugin, usage, wire_pb2
 from gpuslice.agent.discovery import Found
 from gpuslice.agent.grant import grant
 from gpuslice.agent.handover import Handover
@@ -87,7 +87,8 @@ def test_cdi_names_the_cards_and_figures_are_safe_on_each_of_them():
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     }
     # The kubelet reads them from field 5.
-    assert wire.pack("ContainerResponse", cdi_devices=[{"name": "x"}]) == b"\x2a\x03\x0a\x01x"
+    response = wire_pb2.ContainerResponse(cdi_devices=[{"name": "x"}])
+    assert response.SerializeToString() == b"\x2a\x03\x0a\x01x"
 
 
 @pytest.mark.parametrize(("model", "device"), [("Orin (nvgpu)", "0"), ("NVIDIA GB10", "u")])

@@ -3,9 +3,10 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpuslice.allocator.gauges import exposition
+from gpuslice.allocator.gauges import Cards
 from gpuslice_core.model.names import ASSIGNMENT
 from gpuslice_core.model.pod import read_pod
 from gpuslice_core.placement.census import census
@@ -162,7 +163,8 @@ def test_a_card_that_shares_the_nodes_ram_is_stranded_once_that_is_spent():
 def test_any_model_name_survives_the_metrics_format():
     model = 'a "b" \\ c'
     uses = list(census(Desk(node("n", [{"model": model}])).planner.cluster, []))
-    families = list(text_string_to_metric_families(exposition(uses)))
+    (cards := Cards()).uses = uses
+    families = list(text_string_to_metric_families(generate_latest(cards).decode()))
     assert [family.samples[0].labels["model"] for family in families] == [model] * 5
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import grpc
 import msgspec
 
-from gpuslice.agent import wire
+from gpuslice.agent import wire_pb2 as wire
 from gpuslice.agent.settings import Settings
 from gpuslice_core.errors import Outage
 from gpuslice_core.model import names
@@ -38,10 +38,9 @@ class _Checkpoint(msgspec.Struct):
 
 
 async def register(settings: Settings, endpoint: str) -> None:
-    request = wire.pack(
-        "RegisterRequest", version="v1beta1", endpoint=endpoint, resource_name=names.GPU
-    )
-    await _call(settings.plugin_dir / "kubelet.sock", "/v1beta1.Registration/Register", request)
+    request = wire.RegisterRequest(version="v1beta1", endpoint=endpoint, resource_name=names.GPU)
+    socket = settings.plugin_dir / "kubelet.sock"
+    await _call(socket, "/v1beta1.Registration/Register", request.SerializeToString())
 
 
 async def list_pods(settings: Settings) -> list[Listed]:
@@ -57,7 +56,7 @@ async def list_pods(settings: Settings) -> list[Listed]:
                 if any(devices.resource_name == names.GPU for devices in container.devices)
             ),
         )
-        for pod in wire.MESSAGE["ListPodResourcesResponse"].FromString(reply).pods
+        for pod in wire.ListPodResourcesResponse.FromString(reply).pods
     ]
 
 

@@ -1,14 +1,14 @@
 """The device plugin: a gRPC server, and its registration with each new kubelet."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
-from pathlib import PurePath
+from collections.abc import AsyncIterator
 from typing import Any
 
 import grpc
 import structlog
 
-from gpuslice.agent import kubelet, wire
+from gpuslice.agent import kubelet
+from gpuslice.agent import wire_pb2 as wire
 from gpuslice.agent.allocate import allocate
 from gpuslice.agent.handover import Edits
 from gpuslice.agent.view import View
@@ -24,8 +24,8 @@ _FIRST_CALL = 5  # Seconds within which a kubelet that has accepted us calls bac
 
 def device_list(slots: int) -> bytes:
     """Slots stand for no card, and stay healthy. The inventory is what closes a card."""
-    devices = [{"id": f"slot-{number}", "health": "Healthy"} for number in range(slots)]
-    return wire.pack("ListAndWatchResponse", devices=devices)
+    devices = [wire.Device(id=f"slot-{number}", health="Healthy") for number in range(slots)]
+    return wire.ListAndWatchResponse(devices=devices).SerializeToString()
 
 
 class Plugin:
@@ -107,21 +107,20 @@ class Plugin:
 
     async def _allocate(self, request: bytes, context: Any) -> bytes:
         # The protocol allows several containers in a call. The kubelet sends one.
-        (container,) = wire.MESSAGE["AllocateRequest"].FromString(request).containers
+        (container,) = wire.AllocateRequest.FromString(request).containers
         try:
             edits = await allocate(self._view, len(container.device_ids))
         except InputError as refusal:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(refusal))
-        return wire.pack("AllocateResponse", containers=[_response(edits)])
+        return wire.AllocateResponse(containers=[_response(edits)]).SerializeToString()
 
 
-def _response(edits: Edits) -> dict[str, object]:
-    def paths(pairs: Mapping[PurePath, PurePath], **more: object) -> list[dict[str, object]]:
-        return [{"container_path": str(c), "host_path": str(h), **more} for c, h in pairs.items()]
-
-    return {
-        "envs": [{"key": name, "value": value} for name, value in edits.env.items()],
-        "mounts": paths(edits.mounts, read_only=True),
-        "devices": paths(edits.devices, permissions="rw"),
-        "cdi_devices": [{"name": name} for name in edits.cdi_devices],
-    }
+def _response(edits: Edits) -> wire.ContainerResponse:
+    response = wire.ContainerResponse(envs=edits.env)
+    for inside, on_node in edits.mounts.items():
+        response.mounts.add(container_path=str(inside), host_path=str(on_node), read_only=True)
+    for inside, on_node in edits.devices.items():
+        response.devices.add(container_path=str(inside), host_path=str(on_node), permissions="rw")
+    for name in edits.cdi_devices:
+        response.cdi_devices.add(name=name)
+    return response

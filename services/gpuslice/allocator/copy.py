@@ -24,8 +24,7 @@ class Copy:
         self.stale_nodes: set[str] = set()
         self.stale_pods: set[str] = set()
         self._store, self._planner = store, planner
-        self._newest = snapshots.NewestPod()
-        self.events = Tail(store, streams.EVENTS, self._newest)
+        self.events = Tail(store, streams.EVENTS)
         self._sweep_due = Every(_SWEEP_SECONDS)
         self._checked_at = 0.0
         self._stale_namespaces = False
@@ -53,9 +52,6 @@ class Copy:
                     self.stale_nodes.add(event.key)
             elif event.kind == "namespace":
                 self._stale_namespaces = True
-        if early := self._newest.take(self.stale_pods):
-            self.stale_pods -= early.pods.keys()
-            self._apply(early)
 
     async def _sweep(self) -> None:
         """Find the changes whose events were lost. Where none was, this wakes no pod."""

@@ -2,23 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
 
-from prometheus_client import Gauge
+from prometheus_client import REGISTRY, Gauge
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from gpuslice_core.model.quantity import MIB
 from gpuslice_core.placement.census import Use, census
 from gpuslice_core.placement.planner import Planner
 from gpuslice_core.runtime.health import Pulse
-from gpuslice_core.runtime.metrics import WRITTEN_OUT
 from gpuslice_core.runtime.service import Task
 
 OLDEST = Gauge("gpuslice_oldest_waiting_pod_seconds", "The age of the oldest pod that waits.")
 
 _SHORTEST_PAUSE = 2
 _SHARE_OF_TIME = 0.005  # No pod is placed during a census.
-_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 PER_CARD: dict[str, tuple[str, Callable[[Use], float]]] = {
     "gpuslice_card_memory_bytes": ("Bookable.", lambda use: use.card.memory_mib * MIB),
     "gpuslice_card_booked_bytes": ("Booked by pods.", lambda use: use.booked_mib * MIB),
@@ -28,18 +27,22 @@ PER_CARD: dict[str, tuple[str, Callable[[Use], float]]] = {
 }
 
 
-def exposition(uses: list[Use]) -> str:
-    """In Prometheus's text format. Its client library takes seconds for thousands of nodes."""
-    labels = [
-        f'{{card="{card.uuid.translate(_ESCAPES)}",index="{card.index}",'
-        f'model="{card.model.translate(_ESCAPES)}",node="{node}"}}'
-        for node, card, *_ in uses
-    ]
-    lines = []
-    for name, (meaning, value) in PER_CARD.items():
-        lines.append(f"# HELP {name} {meaning}\n# TYPE {name} gauge\n")
-        lines += (f"{name}{which} {value(use)}\n" for which, use in zip(labels, uses, strict=True))
-    return "".join(lines)
+class Cards(Collector):
+    """Makes samples for each scrape. Gauges would keep five objects alive for every card."""
+
+    uses: list[Use] = []
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        uses = self.uses  # A scrape runs in a thread, and a new census may come meanwhile.
+        for name, (meaning, value) in PER_CARD.items():
+            family = GaugeMetricFamily(name, meaning, labels=("node", "card", "index", "model"))
+            for use in uses:
+                card = use.card
+                family.add_metric((use.node, card.uuid, str(card.index), card.model), value(use))
+            yield family
+
+
+REGISTRY.register(_CARDS := Cards())
 
 
 def keep_current(current: Callable[[], Planner | None]) -> Task:
@@ -51,8 +54,7 @@ def keep_current(current: Callable[[], Planner | None]) -> Task:
             started, planner = time.process_time(), current()
             line = [waiting.pod for waiting in planner.line] if planner else []
             needs = (pod.needs for pod in line)
-            uses = list(census(planner.cluster, needs)) if planner else []
-            WRITTEN_OUT["cards"] = partial(exposition, uses)
+            _CARDS.uses = list(census(planner.cluster, needs)) if planner else []
             OLDEST.set(max((time.time() - pod.created for pod in line), default=0))
             spent = time.process_time() - started
             await asyncio.sleep(min(max(_SHORTEST_PAUSE, spent / _SHARE_OF_TIME), 60))

@@ -1,8 +1,6 @@
 """The allocator's cycle: catch up, decide, reserve."""
 
-import asyncio
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 
 import structlog
@@ -32,8 +30,6 @@ DECIDING = Histogram(
 )
 
 _IDLE_WAIT = 0.5  # How late a back-off or an earmark may end.
-_IDLE_AFTER = 0.015  # By then the Binding is done, and no longer needs the CPU.
-_PAUSE = 0.001
 
 
 def tasks(store: Store, policy: str, listen: Address | None, unit_mib: int) -> dict[str, Task]:
@@ -72,7 +68,6 @@ class Allocator:
         self._store = store
         self.planner = Planner(policy)
         self.copy = Copy(store, self.planner)
-        self._ahead: asyncio.Handle | None = None
 
     async def run(self, pulse: Pulse) -> None:
         while True:
@@ -84,28 +79,16 @@ class Allocator:
         started = time.perf_counter()
         plan = self.planner.decide(time.time())
         if plan.placements or plan.reasons or plan.earmarks:
-            took = time.perf_counter() - started
-            if self._ahead:
-                self._ahead.cancel()
+            DECIDING.observe(time.perf_counter() - started)
             await self._commit(plan)
-            DECIDING.observe(took)
-            steps = self.planner.prepare()
-            self._ahead = asyncio.get_running_loop().call_later(_IDLE_AFTER, self._step, steps)
         WAITING.set(len(self.planner.line))
         NODES.set(len(self.planner.cluster.hosts))
-
-    def _step(self, steps: Iterator[None]) -> None:
-        """With pauses, so that a pod that arrives waits for one step at most."""
-        with suppress(StopIteration):
-            next(steps)
-            self._ahead = asyncio.get_running_loop().call_later(_PAUSE, self._step, steps)
 
     async def _commit(self, plan: Plan) -> None:
         copy = self.copy
         nodes = {placement.node for placement in plan.placements} | plan.earmarks.keys()
         receipt = await snapshots.commit(self._store, plan, {n: copy.versions[n] for n in nodes})
         copy.versions |= receipt.versions
-        copy.events.skip(*receipt.echo)
         copy.stale_nodes |= nodes - receipt.versions.keys()
         for placement in plan.placements:
             if placement.uid in receipt.reserved:

@@ -1,6 +1,5 @@
 """Turning one reservation into a Binding, or giving it up."""
 
-import asyncio
 import time
 from collections.abc import Callable
 
@@ -11,8 +10,8 @@ from gpuslice_core.bus.store import Store
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube import pods
 from gpuslice_core.kube.api import Api
-from gpuslice_core.kube.errors import Conflict, NotFound, Refused, Unavailable
-from gpuslice_core.kube.retry import ATTEMPTS, pause_after
+from gpuslice_core.kube.errors import Conflict, NotFound, Refused
+from gpuslice_core.kube.retry import retrying
 from gpuslice_core.ledger import reservations
 from gpuslice_core.ledger.reservations import Reservation
 from gpuslice_core.model import names
@@ -36,7 +35,6 @@ class Binder:
     def __init__(self, store: Store, api: Api, on_bound: Callable[[Reservation], None]) -> None:
         self._store, self._api, self._on_bound = store, api, on_bound
         self._reader = reservations.Reader(store)
-        self.ahead = reservations.NewestReservation()
         start_at_zero(BINDINGS, ("bound", "conflict", "gone", "refused"))
 
     async def bind(self, uid: str) -> None:
@@ -47,24 +45,24 @@ class Binder:
         reads the pod (if it must) before the ledger, and never the other way round.
         """
         conflicted: PodRef | None = None
-        for tries in range(1, ATTEMPTS + 1):  # Setting up `retrying` would delay every pod.
-            try:
-                live = await pods.read(self._api, conflicted) if conflicted else None
-                if conflicted and not (live and is_bindable(live)):
-                    return  # The watcher sees the same, and settles the booking.
-                early = self.ahead.take(uid) if tries == 1 else None
-                if reservation := early or await self._reader.get(uid):
+
+        async def once() -> None:
+            nonlocal conflicted
+            live = await pods.read(self._api, conflicted) if conflicted else None
+            if conflicted and not (live and is_bindable(live)):
+                return  # The watcher sees the same, and settles the booking.
+            if reservation := await self._reader.get(uid):
+                try:
                     await self._attempt(reservation, live)
-                return
-            except Conflict as conflict:
-                BINDINGS.labels("conflict").inc()
-                if tries == ATTEMPTS or not reservation:
-                    raise Outage(f"The pod keeps changing: {conflict}") from None
-                conflicted = reservation.pod.ref
-            except Unavailable as error:
-                if tries == ATTEMPTS:
+                except Conflict:
+                    BINDINGS.labels("conflict").inc()
+                    conflicted = reservation.pod.ref
                     raise
-                await asyncio.sleep(pause_after(error, tries))
+
+        try:
+            await retrying(Conflict)(once)
+        except Conflict as conflict:
+            raise Outage(f"The pod keeps changing: {conflict}") from None
 
     async def _attempt(self, reservation: Reservation, live: PodObject | None) -> None:
         if reservation.revoking:

@@ -23,7 +23,6 @@ def tasks(store: Store, api: Api) -> dict[str, Task]:
         sweep=lambda: reservations.older_than(store, _OVERLOOKED_AFTER),
         sweep_every=2,
         window=128,
-        ahead=binder.ahead,
     )
     reporter: Reporter = Reporter(store, api, no_bindings=binds.idle)
     reports = Consumer(

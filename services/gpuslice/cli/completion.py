@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click import shell_completion
 
+from gpuslice.cli import connect
 from gpuslice_core.errors import InputError, Outage
 from gpuslice_core.model.text import is_name
 
@@ -32,11 +33,10 @@ def completion(shell: str) -> None:
 
 
 def contexts(context: click.Context, _: click.Parameter, start: str) -> list[str]:
-    from gpuslice.cli import kubectl
     from gpuslice_core.kube import credentials
 
     try:
-        found = credentials.contexts(kubectl.kubeconfig(context.params)).namespaces
+        found = credentials.contexts(connect.kubeconfig(context.params)).namespaces
     except Outage:
         return []
     return [name for name in found if name.startswith(start) and name.isprintable()]
@@ -87,12 +87,11 @@ def _ask(
     flags: Mapping[str, Any], start: str, question: Callable[["Api"], Awaitable[list[str]]]
 ) -> list[str]:
     """In the middle of a command line, a failure is best left unsaid."""
-    from gpuslice.cli import kubectl
     from gpuslice_core.kube.errors import ApiError
 
     async def main() -> list[str]:
         # In this order, loading the client does not use up our patience with the API server.
-        async with kubectl.api(flags) as api, asyncio.timeout(_PATIENCE):
+        async with connect.api(flags) as api, asyncio.timeout(_PATIENCE):
             return await question(api)
 
     try:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuslice.cli import completion, kubectl, options
+from gpuslice.cli import completion, connect, kubectl, options
 from gpuslice.cli.options import Command
 from gpuslice.cli.running import run
 from gpuslice_core.errors import InputError, Outage
@@ -61,7 +61,7 @@ async def _switch(flags: Mapping[str, Any], first: str, second: str | None, clos
         await nodes.annotate(api, node, {names.CORDONED: ",".join(after) or None})
         return f"Card {uuid} on {name} is {state}."
 
-    async with kubectl.api(flags) as api:
+    async with connect.api(flags) as api:
         name, card = (await _node_of(api, first), first) if second is None else (first, second)
         try:
             click.echo(plain(await retrying(Conflict, attempts=10)(attempt, api, name, card)))

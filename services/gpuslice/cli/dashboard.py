@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from gpuslice.cli import kubectl, services
+from gpuslice.cli import connect, kubectl, services
 from gpuslice.cli.options import HostPort, option
 from gpuslice.cli.running import warn
 
@@ -33,7 +33,7 @@ def dashboard(**flags: Any) -> None:
     from gpuslice.dashboard.service import Dashboard
 
     board, apart = Dashboard(flags["allow_host"]), flags["page_listen"]
-    flags["kubeconfig"] = kubectl.kubeconfig(flags)
+    flags["kubeconfig"] = connect.kubeconfig(flags)
     if sys.stderr.isatty():  # Otherwise every line there is a log record.
         host, port = apart or flags["listen"]
         host = "localhost" if host == "*" else f"[{host}]" if ":" in host else host

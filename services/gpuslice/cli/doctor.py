@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gpuslice.cli import kubectl, options
+from gpuslice.cli import connect, kubectl, options
 from gpuslice.cli.options import HostPort, option
 from gpuslice.cli.running import print_data, run
 from gpuslice.cli.services import Connections
@@ -34,7 +34,7 @@ def doctor(**flags: Any) -> None:
     from gpuslice.doctor.finding import Finding
 
     async def main() -> list[Finding]:
-        async with Connections(flags | {"kubeconfig": kubectl.kubeconfig(flags)}) as to:
+        async with Connections(flags | {"kubeconfig": connect.kubeconfig(flags)}) as to:
             redis = to.store if flags["redis_url"] else None
             return await examine(to.api, redis, flags["namespace"], flags["probe"])
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuslice.cli import completion, kubectl, options
+from gpuslice.cli import completion, connect, kubectl, options
 from gpuslice.cli.options import option
 from gpuslice.cli.running import run
 from gpuslice_core.dialects.aliyun import in_units
@@ -27,7 +27,7 @@ def inspect(node: str | None, details: bool, memory_unit: int, **flags: Any) -> 
     from gpuslice.cli.survey import survey
 
     async def main() -> None:
-        async with kubectl.api(flags) as api:
+        async with connect.api(flags) as api:
             found = await survey(api)
         nodes = [each for each in found.nodes if each.cards and node in (None, each.name)]
         if node and not nodes:

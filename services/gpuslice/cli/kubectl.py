@@ -1,18 +1,12 @@
 """The flags that users know from kubectl."""
 
-import os
 import re
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
 
 import click
 
 from gpuslice.cli import completion, options
 from gpuslice.cli.options import Command, Name, option
-
-if TYPE_CHECKING:
-    from gpuslice_core.kube.api import Api
 
 _WITH_VALUE = "--(?:namespace|context|kubeconfig|output)"
 _MOVABLE = re.compile(
@@ -56,16 +50,3 @@ def scope(meaning: str) -> Callable[[Command], Command]:
         ),
         option("--all-namespaces", "-A", is_flag=True, help="Look in all, whatever -n says."),
     )
-
-
-def kubeconfig(flags: Mapping[str, Any]) -> str | None:
-    """What kubectl would use. None leaves it to the service account."""
-    usual = Path.home() / ".kube" / "config"
-    given: str | None = flags.get("kubeconfig") or os.environ.get("KUBECONFIG")
-    return given or (str(usual) if usual.exists() else None)
-
-
-def api(flags: Mapping[str, Any]) -> "Api":
-    from gpuslice_core.kube.api import Api
-
-    return Api(kubeconfig(flags), flags.get("context"))

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gpuslice.cli import kubectl, options
+from gpuslice.cli import connect, kubectl, options
 from gpuslice.cli.options import Number, option
 from gpuslice.cli.running import print_data, run
 from gpuslice.cli.services import Connections
@@ -29,7 +29,7 @@ def audit(**flags: Any) -> None:
     from gpuslice_core.ledger import repairs
 
     async def main() -> bool:
-        async with Connections(flags | {"kubeconfig": kubectl.kubeconfig(flags)}) as to:
+        async with Connections(flags | {"kubeconfig": connect.kubeconfig(flags)}) as to:
             found = await audit(to.store, to.api, flags["settle"])
             if repair := bool(found.drift and flags["repair"]):
                 await repairs.rebuild(to.store)

@@ -4,7 +4,7 @@ from typing import IO, Any
 
 import click
 
-from gpuslice.cli import completion, kubectl, options
+from gpuslice.cli import completion, connect, kubectl, options
 from gpuslice.cli.options import Number, option
 from gpuslice.cli.running import print_data, run
 from gpuslice_core.errors import Outage
@@ -38,7 +38,7 @@ def selftest(nodes: tuple[str, ...], **flags: Any) -> None:
     from gpuslice_core.kube.errors import ApiError
 
     async def main() -> list[Verdict]:
-        async with kubectl.api(flags) as api:
+        async with connect.api(flags) as api:
             try:
                 chosen = await chosen_nodes(api, nodes, flags["node_selector"] or "")
                 trial = await Trial.prepare(

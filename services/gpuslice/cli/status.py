@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuslice.cli import kubectl, options
+from gpuslice.cli import connect, kubectl, options
 from gpuslice.cli.options import option
 from gpuslice.cli.running import print_data, run, warn
 from gpuslice_core.model.text import plain
@@ -36,7 +36,7 @@ def status(watch: bool, output: str, **flags: Any) -> None:
     view = _View(Console(), output, namespace)
 
     async def main() -> None:
-        async with kubectl.api(flags) as api:
+        async with connect.api(flags) as api:
             if not watch:
                 return view.print(await survey(api))
             logs.configure("status", "error", "text")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuslice.cli import completion, kubectl, options
+from gpuslice.cli import completion, connect, kubectl, options
 from gpuslice.cli.running import BadInput, print_data, run
 from gpuslice_core.model.text import NAME_RULE, counted, is_name, plain, quoted, some_of
 
@@ -38,7 +38,7 @@ def why(pod: str, output: str, **flags: Any) -> None:
     given = "" if prefix in ("po", "pod", "pods") else prefix
 
     async def main() -> None:
-        async with kubectl.api(flags) as api:
+        async with connect.api(flags) as api:
             if flags["all_namespaces"] and not given:
                 namespace = await namespace_of(api, name)
             else:

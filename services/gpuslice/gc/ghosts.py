@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from enum import StrEnum
 
 import structlog
+from aiolimiter import AsyncLimiter
 from prometheus_client import Counter
 
 from gpuslice.gc.settings import Settings
@@ -19,7 +20,6 @@ from gpuslice_core.ledger import queries
 from gpuslice_core.model.objects import PodObject
 from gpuslice_core.runtime.metrics import start_at_zero
 from gpuslice_core.runtime.service import first
-from gpuslice_core.runtime.timing import RateLimit
 
 log = structlog.get_logger()
 CLEANED = Counter("gpuslice_cleaned_pods", "Pods force-deleted, by cause.", ["cause"])
@@ -43,7 +43,7 @@ class _NodeIsBack(Exception):
 class GhostCollector:
     def __init__(self, store: Store, api: Api, settings: Settings) -> None:
         self._store, self._api, self._settings = store, api, settings
-        self._rate = RateLimit(settings.rate)
+        self._rate = AsyncLimiter(1, 1 / settings.rate)
         start_at_zero(CLEANED, Cause)
         self._visited: dict[str, float] = {}
         self._patch_failing: dict[str, dict[str, float]] = {}  # By node, then UID: since when.
@@ -106,7 +106,7 @@ class GhostCollector:
             return True
         try:
             async with slots:
-                await self._rate.wait()
+                await self._rate.acquire()
                 await self._clean(pod, cause, about)
         except NotFound:
             pass

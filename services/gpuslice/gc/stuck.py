@@ -3,6 +3,7 @@
 import asyncio
 
 import structlog
+from aiolimiter import AsyncLimiter
 from prometheus_client import Counter
 
 from gpuslice.gc.settings import Settings
@@ -15,7 +16,6 @@ from gpuslice_core.ledger import reservations
 from gpuslice_core.ledger.reservations import Reservation
 from gpuslice_core.revocation import revoke
 from gpuslice_core.runtime.health import Pulse
-from gpuslice_core.runtime.timing import RateLimit
 
 log = structlog.get_logger()
 REVOKED = Counter("gpuslice_revoked_reservations", "Stuck reservations that gc has freed.")
@@ -24,7 +24,7 @@ REVOKED = Counter("gpuslice_revoked_reservations", "Stuck reservations that gc h
 class StuckReservations:
     def __init__(self, store: Store, api: Api, settings: Settings) -> None:
         self._store, self._api, self._settings = store, api, settings
-        self._rate = RateLimit(settings.rate)
+        self._rate = AsyncLimiter(1, 1 / settings.rate)
 
     async def run(self, pulse: Pulse) -> None:
         timeout = self._settings.reservation_timeout
@@ -34,7 +34,7 @@ class StuckReservations:
             # By the time a pod's turn comes it may have a new reservation, so read them all now.
             for reservation in [await self._read(uid) for uid in stuck]:
                 if reservation:
-                    await self._rate.wait()
+                    await self._rate.acquire()
                     await self._revoke(reservation)
                     pulse.beat()
             await asyncio.sleep(timeout if self._settings.dry_run else min(2, timeout))

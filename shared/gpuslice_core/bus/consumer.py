@@ -12,7 +12,7 @@ from prometheus_client import Counter
 
 from gpuslice_core.bus import dead
 from gpuslice_core.bus.store import Refusal, Store
-from gpuslice_core.bus.streams import Lookahead, Message, messages
+from gpuslice_core.bus.streams import Message, messages
 from gpuslice_core.errors import Outage
 from gpuslice_core.runtime.health import Pulse
 from gpuslice_core.runtime.metrics import start_at_zero
@@ -25,7 +25,6 @@ GROUP = "gpuslice"
 MAX_DELIVERIES = 5
 _ABANDONED_MS = 2000  # An entry that is unacknowledged for this long goes to whoever asks.
 _DEPARTED_MS = 60_000
-_HEAD_START = 0.001  # Handlers get their requests out before the next read is made ready.
 
 
 class Consumer:
@@ -44,11 +43,10 @@ class Consumer:
         sweep: Callable[[], Awaitable[Iterable[str]]],
         sweep_every: float,
         window: int,
-        ahead: Lookahead | None = None,
     ) -> None:
         self.idle = asyncio.Event()  # Set while nothing is being handled or waits to be.
         self._store, self._stream = store, stream
-        self._handle, self._sweep, self._ahead = handle, sweep, ahead
+        self._handle, self._sweep = handle, sweep
         self._window = window
         start_at_zero(HANDLED, [stream], ("done", "postponed", "failed", "dead"))
         self._name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
@@ -97,8 +95,6 @@ class Consumer:
         fresh = await self._read(room, wait=not (claimed or self._swept))
         for message in claimed + fresh:
             self._start(tasks, message.key, message.id)
-        if fresh:
-            await asyncio.sleep(_HEAD_START)
 
         self._drained = len(fresh) < room
         if self._drained and not self._swept and self._sweep_due():
@@ -153,13 +149,9 @@ class Consumer:
                 raise
 
     async def _read(self, count: int, *, wait: bool) -> list[Message]:
-        options = "GROUP", GROUP, self._name, "COUNT", count, *(("BLOCK", 500) if wait else ())
-        read, ahead = ("XREADGROUP", *options, "STREAMS", self._stream, ">"), self._ahead
         async with self._store.session() as redis:
-            reply, early = await redis.express(read, ahead and ahead.command())
-        if ahead:
-            ahead.keep(early)
-        return messages(reply)
+            unread, block = {self._stream: ">"}, 500 if wait else None
+            return messages(await redis.xreadgroup(GROUP, self._name, unread, count, block))
 
     async def _claim(self, count: int) -> list[Message]:
         await self._acknowledge()

@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from redis import exceptions
-from redis.asyncio import ConnectionPool, Sentinel
+from redis.asyncio import ConnectionPool, Redis, Sentinel
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.asyncio.sentinel import SentinelConnectionPool
 from redis.backoff import NoBackoff
 
-from gpuslice_core.bus.client import Client
 from gpuslice_core.errors import InputError, Outage
 
 # Longer than any BLOCK that we send. Past it, a silent Redis counts as lost.
@@ -68,7 +67,7 @@ class Store:
                 self.address = f"the primary {options.get('host')!r} of the given Sentinels"
                 self._redis = _behind_sentinels(settings.sentinels, common | options)
             else:
-                self._redis = Client(connection_pool=ConnectionPool(**common | options))
+                self._redis = Redis(connection_pool=ConnectionPool(**common | options))
                 self._redis.connection_pool.make_connection()  # type: ignore[no-untyped-call]
         except (TypeError, exceptions.RedisError) as error:
             raise InputError(f"--redis-url has an option that cannot be used: {error}") from None
@@ -94,7 +93,7 @@ class Store:
             ) from None
         except exceptions.ReadOnlyError:
             # A failover may have moved the name that we connected to.
-            await self._redis.close_idle()
+            await pool.disconnect(inuse_connections=False)
             raise StoreDown(
                 f"Redis at {self.address} is a replica. Point --redis-url at the primary."
             ) from None
@@ -110,7 +109,7 @@ class Store:
                 raise Refusal(code, rest.partition("\t")[0]) from None
             raise Refusal(code, f"Redis at {self.address} answered: {error}") from None
         except (exceptions.RedisError, OSError) as error:
-            await self._redis.close_idle()
+            await pool.disconnect(inuse_connections=False)
             raise StoreDown(
                 f"Cannot reach Redis at {self.address} ({str(error) or 'no answer'}). "
                 "Check that it runs, and --redis-url."
@@ -119,7 +118,6 @@ class Store:
     async def close(self) -> None:
         if self._following:
             self._following.cancel()
-        await self._redis.close_idle()
         await self._redis.aclose(close_connection_pool=True)
 
 
@@ -136,7 +134,7 @@ async def _follow_primary(pool: SentinelConnectionPool) -> None:
             await pool.get_master_address()  # type: ignore[no-untyped-call]
 
 
-def _behind_sentinels(sentinels: tuple[tuple[str, int], ...], options: dict[str, Any]) -> Client:
+def _behind_sentinels(sentinels: tuple[tuple[str, int], ...], options: dict[str, Any]) -> Redis:
     name = options.pop("host", "")
     options.pop("port", None)
     if options.pop("connection_class", None):
@@ -144,5 +142,5 @@ def _behind_sentinels(sentinels: tuple[tuple[str, int], ...], options: dict[str,
     # Sentinels are reached as the primary is: same TLS, same password, but no database.
     own = {key: value for key, value in options.items() if key != "db"}
     own |= {"socket_timeout": 1, "socket_connect_timeout": 1}
-    primary: Client = Sentinel(sentinels, sentinel_kwargs=own).master_for(name, Client, **options)
+    primary: Redis = Sentinel(sentinels, sentinel_kwargs=own).master_for(name, **options)
     return primary

@@ -4,11 +4,9 @@ An entry is a hint that something named `key` deserves a look. Handlers reread t
 entries may be duplicated, reordered or trimmed away.
 """
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import msgpack
-
-from gpuslice_core.bus.client import Command
 
 EVENTS = "gpuslice:stream:events"  # To every allocator: a node or a waiting pod changed.
 BINDS = "gpuslice:stream:binds"  # To one binder: a pod was reserved.
@@ -20,18 +18,6 @@ DEAD = "gpuslice:stream:dead"  # To people: entries whose handler kept failing.
 MAX_LENGTH = 10_000
 QUIET_SECONDS, QUIET_LENGTH = 30, 100
 MAX_DEAD = 1_000
-
-
-class Lookahead(Protocol):
-    """Reads what the newest entry is about, in the same exchange as a wait for entries.
-
-    In a quiet cluster that is the entry which ends the wait, so its handler saves a round trip.
-    """
-
-    def command(self) -> Command: ...
-
-    def keep(self, reply: Any) -> None:
-        """Called after every read, so that no answer is older than an entry. It may be None."""
 
 
 class Message(NamedTuple):
@@ -58,12 +44,8 @@ class Message(NamedTuple):
 
 
 def messages(reply: Any) -> list[Message]:
-    """From the raw reply to XREAD or XREADGROUP."""
-    return [
-        Message.of(entry_id, dict(zip(flat[::2], flat[1::2], strict=True)))
-        for _, entries in reply or ()
-        for entry_id, flat in entries
-    ]
+    """From the reply to XREAD or XREADGROUP."""
+    return [Message.of(*entry) for _, entries in reply or () for entry in entries]
 
 
 def position(entry_id: str) -> tuple[int, int]:

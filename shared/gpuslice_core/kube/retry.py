@@ -6,10 +6,8 @@ import tenacity
 
 from gpuslice_core.kube.errors import Unavailable
 
-ATTEMPTS = 4
 
-
-def retrying(*also: type[Exception], attempts: int = ATTEMPTS) -> tenacity.AsyncRetrying:
+def retrying(*also: type[Exception], attempts: int = 4) -> tenacity.AsyncRetrying:
     """A few quick tries, for as long as the server asks us to wait. Longer outages are raised."""
     return tenacity.AsyncRetrying(
         # Listing what is retryable, not what is not, keeps cancellation from being retried.
@@ -20,11 +18,7 @@ def retrying(*also: type[Exception], attempts: int = ATTEMPTS) -> tenacity.Async
     )
 
 
-def pause_after(error: BaseException | None, failures: int) -> float:
-    if isinstance(error, Unavailable):
-        return error.retry_after + random.uniform(0, min(0.05 * 2**failures, 1))
-    return 0
-
-
 def _wait(state: tenacity.RetryCallState) -> float:
-    return pause_after(state.outcome.exception() if state.outcome else None, state.attempt_number)
+    if state.outcome and isinstance(error := state.outcome.exception(), Unavailable):
+        return error.retry_after + random.uniform(0, min(0.05 * 2**state.attempt_number, 1))
+    return 0

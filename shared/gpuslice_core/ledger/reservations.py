@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from gpuslice_core.bus.client import Command
 from gpuslice_core.bus.store import Store
 from gpuslice_core.ledger import keys, scripts
 from gpuslice_core.model.booking import Booking
@@ -57,22 +56,6 @@ class Reader:
         # Closed before it is sent: each answer must be newer than its question.
         uids, self._uids = self._uids, []
         return await scripts.run(self._store, "reservations", uids=uids)
-
-
-class NewestReservation:
-    """A `Lookahead` for the stream of binds."""
-
-    def __init__(self) -> None:
-        self._found: dict[bytes, Any] = {}
-
-    def command(self) -> Command:
-        return scripts.command("reservations")
-
-    def keep(self, reply: Any) -> None:
-        self._found = dict([reply]) if reply else {}
-
-    def take(self, uid: str) -> Reservation | None:
-        return _reservation(self._found.pop(uid.encode(), None))
 
 
 def _reservation(found: Any) -> Reservation | None:

@@ -10,7 +10,6 @@ import msgpack
 from redis.exceptions import NoScriptError
 
 from gpuslice_core.bus import streams
-from gpuslice_core.bus.client import Command
 from gpuslice_core.bus.store import Store
 from gpuslice_core.ledger import keys
 
@@ -31,19 +30,13 @@ def _script(name: str) -> tuple[str, str]:
     return source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
 
 
-def command(name: str, /, **arguments: object) -> Command:
-    """Redis refuses it unless that script has been `run` there before."""
-    return "EVALSHA", _script(name)[1], 0, secrets.token_hex(8), _pack(arguments)
-
-
 async def run(store: Store, name: str, /, **arguments: object) -> Any:
-    by_digest = command(name, **arguments)
+    (source, digest), argv = _script(name), (secrets.token_hex(8), _pack(arguments))
     async with store.session() as redis:
         try:
-            reply, _ = await redis.express(by_digest)
+            return await redis.evalsha(digest, 0, *argv)
         except NoScriptError:
-            reply, _ = await redis.express(("EVAL", _script(name)[0], *by_digest[2:]))
-    return reply
+            return await redis.eval(source, 0, *argv)
 
 
 def pairs(flat: list[bytes]) -> dict[str, bytes]:

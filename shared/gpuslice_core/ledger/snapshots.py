@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import structlog
 from msgspec.structs import replace
 
-from gpuslice_core.bus.client import Command
 from gpuslice_core.bus.store import Store
 from gpuslice_core.ledger import holds, keys, scripts
 from gpuslice_core.model.booking import Booking
@@ -49,7 +48,6 @@ class Overview(NamedTuple):
 class Receipt(NamedTuple):
     reserved: set[str]
     versions: dict[str, str]  # Of the nodes that are now exactly as planned.
-    echo: tuple[str, str]  # The events after the first id, up to the second, tell nothing new.
 
 
 async def read(store: Store, nodes: Collection[str], pods: Collection[str]) -> Snapshot:
@@ -61,28 +59,6 @@ async def read(store: Store, nodes: Collection[str], pods: Collection[str]) -> S
         {name: _decoded(_node_entry, name, next(found)) for name in nodes},
         {uid: _decoded(_waiting, uid, next(found)) for uid in pods},
     )
-
-
-class NewestPod:
-    """A `Lookahead` for the stream of events."""
-
-    def __init__(self) -> None:
-        self._reply: Any = None
-
-    def command(self) -> Command:
-        return scripts.command("read")
-
-    def keep(self, reply: Any) -> None:
-        self._reply = reply
-
-    def take(self, wanted: Collection[str]) -> Snapshot | None:
-        """Of the newest event's pod, if it is one of these."""
-        reply, self._reply = self._reply, None
-        if not reply or (uid := reply[1].decode(errors="replace")) not in wanted:
-            return None
-        return Snapshot(
-            reply[0].decode(), {}, {uid: _decoded(_waiting, uid, scripts.pairs(reply[2]))}
-        )
 
 
 async def read_namespaces(store: Store) -> dict[str, Labels]:
@@ -111,7 +87,7 @@ async def commit(
 
     A kube-lane pod only gets a hold, and kube-scheduler is woken unless it is the one who asks.
     """
-    new_versions, reserved, before, after = await scripts.run(
+    new_versions, reserved = await scripts.run(
         store,
         "reserve",
         versions=versions,
@@ -121,8 +97,7 @@ async def commit(
         wake=wake,
         hold_ms=holds.WAKE_SECONDS * 1000,
     )
-    echo = before.decode(), after.decode()
-    return Receipt({uid.decode() for uid in reserved}, _versions(new_versions), echo)
+    return Receipt({uid.decode() for uid in reserved}, _versions(new_versions))
 
 
 def _versions(flat: list[bytes]) -> dict[str, str]:

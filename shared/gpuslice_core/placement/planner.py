@@ -13,7 +13,6 @@ from gpuslice_core.placement.explain import explain
 from gpuslice_core.placement.line import Group, Line
 from gpuslice_core.placement.place import Placement, Unfinished, place, room_for, usable_cards
 from gpuslice_core.placement.policies import Policies, Policy, problem_with
-from gpuslice_core.placement.prepared import Prepared
 from gpuslice_core.placement.starvation import StarvationGuard, in_vain
 from gpuslice_core.placement.verdicts import objection
 
@@ -36,7 +35,6 @@ class Planner:
         self.cluster = Cluster()
         self.line = Line()
         self._policies = Policies(self.cluster, default_policy)
-        self._prepared = Prepared(self.cluster, self._policies)
         self._guard = StarvationGuard(self.cluster)
         self._roomier: set[str] = set()
         self._rules_changed = False
@@ -58,7 +56,6 @@ class Planner:
     def set_namespaces(self, namespaces: dict[str, Labels]) -> None:
         if namespaces != self.cluster.namespaces:
             self._rules_changed = True
-            self._prepared.void()
         self.cluster.namespaces = namespaces
 
     def set_node(self, name: str, entry: NodeEntry | None) -> None:
@@ -66,7 +63,6 @@ class Planner:
         self.cluster.put(name, entry)
         new = self.cluster.hosts.get(name)
         self._reasons_outdated = True
-        self._prepared.void()
         before, after = old.bookings if old else {}, new.bookings if new else {}
         if not old:  # So a new allocator knows what the last one had learnt.
             for booking in after.values():
@@ -88,7 +84,6 @@ class Planner:
         bookings = {uid: booking for uid, booking in host.bookings.items() if uid != placement.uid}
         self.cluster.put(host.name, NodeEntry("", host.node, bookings, host.earmark))
         self._roomier.add(host.name)
-        self._prepared.void()
 
     def policy_for(self, needs: Needs) -> Policy:
         return self._policies.of(needs)
@@ -129,10 +124,6 @@ class Planner:
         plan.earmarks |= dict.fromkeys(self._spent_earmarks(now))
         return plan
 
-    def prepare(self) -> Iterator[None]:
-        """Work for an idle moment, in steps: deciding for the pods that are likely to come."""
-        return self._prepared.prepare()
-
     def _spent_earmarks(self, now: float) -> Iterator[str]:
         if now < self._review_at:
             return
@@ -148,13 +139,11 @@ class Planner:
         waiting = group.first
         if _problem(waiting):
             return None
-        placement = self._prepared.place_for(group) or place(
+        placement = place(
             self.cluster, waiting, self.policy_for(waiting.pod.needs), group.misfits, effort
         )
         if placement:
             self.cluster.book(self.cluster.hosts[placement.node], waiting.uid, placement.booking)
-            self._prepared.void()
-            self._prepared.expect_more(group)
             self.line.remove(waiting.uid)
             self._guard.forget_pod(waiting.uid)
             self._reasons_outdated = True

@@ -10,10 +10,9 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 import structlog
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, Gauge
+from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
 
 from gpuslice_core.model.record import encode
-from gpuslice_core.runtime.metrics import exposition
 
 log = structlog.get_logger()
 READY = Gauge("gpuslice_ready", "1 while this task of the service can do its work.", ["task"])
@@ -73,7 +72,7 @@ def application(pulses: Iterable[Pulse], describe: Describe) -> web.Application:
         return web.Response(body=body, content_type="application/json")
 
     async def metrics(_: web.Request) -> web.Response:
-        body = await asyncio.to_thread(exposition)  # With many cards it takes long.
+        body = await asyncio.to_thread(generate_latest)  # With many cards it takes long.
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     app = web.Application()

@@ -1,6 +1,5 @@
 """Pacing."""
 
-import asyncio
 import time
 
 
@@ -19,15 +18,3 @@ class Every:
 
     def reset(self) -> None:
         self._due = 0.0
-
-
-class RateLimit:
-    def __init__(self, per_second: float) -> None:
-        self._gap = 1 / per_second
-        self._next = 0.0
-
-    async def wait(self) -> None:
-        now = time.monotonic()
-        turn = max(self._next, now)
-        self._next = turn + self._gap
-        await asyncio.sleep(turn - now)

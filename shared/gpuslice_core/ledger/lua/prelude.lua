@@ -83,12 +83,6 @@ local function announce(stream, kind, key, body)
     'kind', kind, 'key', key, 'body', cmsgpack.pack(body))
 end
 
--- The id of the stream's newest entry, and its key: the second field that `announce` writes.
-local function newest(stream)
-  local entry = redis.call('XREVRANGE', stream, '+', '-', 'COUNT', 1)[1]
-  return entry and entry[1] or '0-0', entry and entry[2][4] or ''
-end
-
 -- Call after changing what fits on a node. A hash with nothing left but its version is deleted.
 local function touch(node)
   local key, version = NODE .. node, fresh_id()

@@ -14,7 +14,8 @@ end
 for _, stream in ipairs({EVENTS, BINDS, REPORTS, WAKES, CLEANUP}) do
   local length = redis.pcall('XLEN', stream)
   if type(length) == 'number' and length > tonumber(QUIET_LENGTH) then
-    if now_ms() - string.match(newest(stream), '%d+') > QUIET_SECONDS * 1000 then
+    local newest_id = redis.call('XREVRANGE', stream, '+', '-', 'COUNT', 1)[1][1]
+    if now_ms() - string.match(newest_id, '%d+') > QUIET_SECONDS * 1000 then
       redis.call('XTRIM', stream, 'MAXLEN', QUIET_LENGTH)
     end
   end

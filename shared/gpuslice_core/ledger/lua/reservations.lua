@@ -1,5 +1,4 @@
 -- For each of `uids`, its reservation with all that a Binding needs, or nil.
--- Without `uids`: the UID whose Binding was ordered last, and its reservation.
 
 require_trust()
 
@@ -14,10 +13,6 @@ local function describe(uid)
   } or false
 end
 
-if not args.uids then
-  local _, uid = newest(BINDS)
-  return {uid, describe(uid)}
-end
 local reply = {}
 for i, uid in ipairs(args.uids) do
   reply[i] = describe(uid)

@@ -1,12 +1,10 @@
 -- Commit an allocator's plan. Each node is a compare-and-set of its own.
--- Returns the new version of each node that is now exactly as planned, the UIDs reserved, and
--- the newest event before and after. The two are equal unless all went as planned, in which
--- case the allocator need not read what lies between.
+-- Returns the new version of each node that is now exactly as planned, and the UIDs reserved.
 
 require_trust()
 
 local versions, reserved, displaced, now = {}, {}, {}, now_ms()
-local current, before = {}, newest(EVENTS)
+local current = {}
 
 local function reserve(uid, node, booking)
   redis.call('HSET', NODE .. node, 'pod:' .. uid, booking)
@@ -71,4 +69,4 @@ for uid, reason in pairs(args.reasons) do
     set_reason(uid, reason)
   end
 end
-return {versions, reserved, before, next(inexact) and before or (newest(EVENTS))}
+return {versions, reserved}
