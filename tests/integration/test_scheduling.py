@@ -228,3 +228,13 @@ async def test_reasons_are_never_written_ahead_of_waiting_bindings(world):
         assert "nodeName" in found["spec"] or found["metadata"]["name"].startswith("never")
         versions[found["metadata"]["name"][0]].append(int(found["metadata"]["resourceVersion"]))
     assert max(versions["p"]) < min(versions["n"])
+
+
+async def test_a_reworded_reason_keeps_the_time_since_which_the_pod_has_waited(world):
+    await world.add(node("n1", [16]), pod("a", memory="20Gi"))
+    await world.waits("a", "largest has 16Gi")
+    since = {"type": "PodScheduled", "lastTransitionTime": "2020-01-01T00:00:00Z"}
+    await world.set_status("a", conditions=[since])
+    await world.add(node("n2", [18]))
+    said = condition(await world.waits("a", "largest has 18Gi"), "PodScheduled")
+    assert said["lastTransitionTime"] == since["lastTransitionTime"]

@@ -60,7 +60,7 @@ class Reporter:
         )
 
     async def _write(self, report: Report) -> bool:
-        version = report.resource_version
+        version, again = report.resource_version, report.replaces
         async for attempt in retrying(Conflict):
             with attempt:
                 if attempt.retry_state.attempt_number > 1:
@@ -69,8 +69,10 @@ class Reporter:
                         return False
                     if live.unschedulable and live.unschedulable.message == report.text:
                         return True
-                    version = live.metadata.resource_version
-                await pods.mark_unschedulable(self._api, report.pod, version, report.text)
+                    version, again = live.metadata.resource_version, bool(live.unschedulable)
+                await pods.mark_unschedulable(
+                    self._api, report.pod, version, report.text, again=again
+                )
         return True
 
     def note_bound(self, reservation: Reservation) -> None:

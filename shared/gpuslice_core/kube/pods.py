@@ -67,15 +67,21 @@ async def fence(api: Api, pod: PodRef) -> PodObject | None:
     return decode(reply, PodObject)
 
 
-async def mark_unschedulable(api: Api, pod: PodRef, resource_version: str, message: str) -> None:
-    """Only at this version: the pod must not have been bound meanwhile."""
+async def mark_unschedulable(
+    api: Api, pod: PodRef, resource_version: str, message: str, *, again: bool
+) -> None:
+    """Only at this version: the pod must not have been bound meanwhile.
+
+    If it is marked `again`, its status does not change, and so neither does the transition time.
+    """
     condition = {
         "type": "PodScheduled",
         "status": "False",
         "reason": "Unschedulable",
         "message": message,
-        "lastTransitionTime": timestamp(),
     }
+    if not again:
+        condition["lastTransitionTime"] = timestamp()
     await patch_status(api, pod, {"conditions": [condition]}, resource_version)
 
 

@@ -19,6 +19,7 @@ class Report(NamedTuple):
     pod: PodRef
     resource_version: str
     text: str
+    replaces: bool  # The pod has an earlier one.
 
 
 async def check_trust(store: Store) -> None:
@@ -50,7 +51,8 @@ async def _undelivered(store: Store, uid: str, news: str, seen: str, held: bool)
     if ("node" in fields) != held or news not in fields or fields[news] == fields.get(seen):
         return None
     pod = msgspec.json.decode(fields["pod"], type=Pod)
-    return Report(pod.ref, fields["resourceVersion"].decode(), fields[news].decode())
+    version, text = fields["resourceVersion"].decode(), fields[news].decode()
+    return Report(pod.ref, version, text, replaces=bool(fields.get(seen)))
 
 
 async def vanished_nodes(store: Store, for_seconds: float) -> set[str]:
