@@ -4,9 +4,10 @@ import json
 import signal
 
 import aiohttp
+import pytest
 
 from tests.support.builders import holder, node, pod
-from tests.support.world import cards, eventually, pod_path
+from tests.support.world import cards, doctor, eventually, pod_path
 
 
 async def test_broken_and_bulky_annotations_affect_only_their_own_object(world):
@@ -112,4 +113,25 @@ async def test_a_redis_that_may_evict_bookings_is_refused(world):
     finally:
         await world.redis.config_set("maxmemory", "0", "maxmemory-policy", "noeviction")
     await world.add(node("n1", [16]), pod("a", gpu=1))
+    await world.bound("a")
+
+
+@pytest.mark.parametrize(
+    ("policy", "cause"), [("noeviction", "is full"), ("allkeys-lru", "Set it to noeviction")]
+)
+async def test_a_full_redis_is_named_by_readiness_and_fails_doctor(world, policy, cause):
+    await world.add(node("n1", [16]))
+    await world.redis.config_set("maxmemory", "100kb", "maxmemory-policy", policy)
+    try:
+        await world.add(pod("a", gpu=1))
+        await world.unready("watcher", cause)
+        for name in ("allocator", "binder", "gc"):
+            await world.unready(name, "is full")
+        cluster = world.cluster
+        status, said = await doctor(
+            f"--kubeconfig={cluster.kubeconfig}", f"--redis-url={cluster.redis_url}"
+        )
+        assert (status, "of its maxmemory. Raise" in said["error"]) == (1, True)
+    finally:
+        await world.redis.config_set("maxmemory", "0", "maxmemory-policy", "noeviction")
     await world.bound("a")

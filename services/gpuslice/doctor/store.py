@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from gpuslice.doctor.finding import Finding
+from gpuslice.doctor.finding import Finding, Level
 from gpuslice_core.ledger import keys
 from gpuslice_core.ledger.facts import Facts
 
-_FULL = 0.8
+_NEARLY_FULL_PERCENT = 80
 
 
 def judge(facts: Facts | None, installed: bool) -> Iterator[Finding]:
@@ -51,6 +51,7 @@ def _faults(facts: Facts) -> Iterator[Finding]:
             f"With a maxmemory, its policy {facts.policy} can evict bookings.",
             "Run: redis-cli CONFIG SET maxmemory-policy noeviction",
         )
-    if facts.max_memory and facts.used_memory > _FULL * facts.max_memory:
-        message = f"It uses {100 * facts.used_memory // facts.max_memory}% of its maxmemory."
-        yield Finding("redis", "warning", message, "Raise maxmemory.")
+    percent = 100 * facts.used_memory // facts.max_memory if facts.max_memory else 0
+    if percent >= _NEARLY_FULL_PERCENT:
+        level: Level = "error" if percent >= keys.FULL_PERCENT else "warning"
+        yield Finding("redis", level, f"It uses {percent}% of its maxmemory.", "Raise maxmemory.")

@@ -2,6 +2,7 @@
 
 # Change this whenever a release cannot read what the last one wrote, or the other way round.
 FORMAT = "1"
+FULL_PERCENT = 98  # Of maxmemory. Use hovers just below the limit while Redis refuses writes.
 
 PREFIX = "gpuslice:"
 

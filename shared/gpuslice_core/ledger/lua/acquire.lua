@@ -1,6 +1,9 @@
 -- Take the lease if it is free: never granted on this process, not renewed in time, or held under
 -- the caller's own earlier token. Returns whether it was taken.
 
+require_no_eviction()
+require_room()
+
 local process, now = this_process(), now_ms()
 local token, granted_on, renewed = fields(LEASE, 'token', 'process', 'renewed')
 local age = math.abs(now - (tonumber(renewed) or 0))

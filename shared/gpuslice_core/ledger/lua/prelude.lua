@@ -65,7 +65,34 @@ local function distrust()
   redis.pcall('HDEL', META, 'epoch')
 end
 
+-- Whether Redis is full, and its policy if that may evict our keys.
+local function memory()
+  local text = info('memory')
+  local limit = tonumber(string.match(text, '\nmaxmemory:(%d+)') or 0)
+  local used = tonumber(string.match(text, '\nused_memory:(%d+)'))
+  local full = limit > 0 and used * 100 >= limit * FULL_PERCENT
+  return full, limit > 0 and string.match(text, 'maxmemory_policy:(allkeys%S*)')
+end
+
+-- Also for scripts that only read, or their services would be ready while nothing can be booked.
+local function require_room()
+  if memory() then
+    refuse('Redis is full. Raise its maxmemory.')
+  end
+end
+
+-- Ahead of any look at the lease, which such a Redis may have evicted.
+-- Our keys have no expiry, so the volatile-* policies leave them alone.
+local function require_no_eviction()
+  local _, policy = memory()
+  if policy then
+    distrust()
+    refuse('Redis may evict bookings: its maxmemory-policy is ' .. policy .. '. Set it to noeviction.')
+  end
+end
+
 local function require_trust()
+  require_room()
   local epoch, why_not = trust()
   return epoch or refuse(why_not)
 end

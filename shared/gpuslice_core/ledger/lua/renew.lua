@@ -1,14 +1,8 @@
 -- Renew the lease, and keep house. Returns the epoch, or nil if the ledger is not trusted.
 
+require_no_eviction()
+require_room()
 require_lease()
-
--- Our keys have no expiry, so the volatile-* policies leave them alone.
-local memory = info('memory')
-local policy = string.match(memory, 'maxmemory_policy:(allkeys%S*)')
-if policy and not string.find(memory, '\nmaxmemory:0\r', 1, true) then
-  distrust()
-  refuse('Redis may evict bookings: its maxmemory-policy is ' .. policy .. '. Set it to noeviction.')
-end
 
 -- A stream that has been quiet for a while gives back what a burst took, but for a short history.
 for _, stream in ipairs({EVENTS, BINDS, REPORTS, WAKES, CLEANUP}) do
