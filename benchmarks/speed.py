@@ -47,7 +47,7 @@ class Bound(dict):
     def key(self, item):
         return item.metadata.name
 
-    async def apply(self, changes):
+    async def apply(self, changes, listed=False):
         for item, _ in changes:
             self.setdefault(item.metadata.name, time.monotonic())
 

@@ -34,7 +34,7 @@ class _Outcomes:
     def key(self, item: PodObject) -> str:
         return item.metadata.uid
 
-    async def apply(self, changes: list[tuple[PodObject, bool]]) -> None:
+    async def apply(self, changes: list[tuple[PodObject, bool]], listed: bool = False) -> None:
         for pod, gone in changes:
             uid, placed = self.key(pod), bool(pod.spec.node_name)
             if (placed or gone or pod.unschedulable) and self.placed.get(uid) != placed:

@@ -33,10 +33,9 @@ class Mirror(Generic[T]):
     known: Callable[[], Awaitable[set[str]]]
     _problems: dict[str, str] = field(default_factory=dict)
 
-    async def apply(self, seen: list[tuple[T, bool]]) -> None:
-        await self.lease.mirror(
-            [self._forget(self.key(item)) if gone else self._translate(item) for item, gone in seen]
-        )
+    async def apply(self, seen: list[tuple[T, bool]], listed: bool = False) -> None:
+        batch = [self._forget(self.key(i)) if gone else self._translate(i) for i, gone in seen]
+        await self.lease.mirror(batch, listed)
         MIRRORED.labels(self.kind).inc(len(seen))
         UNREADABLE.labels(self.kind).set(len(self._problems))
         self.pulse.beat()

@@ -20,7 +20,7 @@ _PAGE = 500
 _PAGE_TIMEOUT = 60
 # A connection that died silently looks like a quiet cluster until the watch is due to end.
 WATCH_SECONDS = 20
-# A watch from a version that the server has not reached, as after an etcd restore, stays silent.
+# For a history that was replaced by a longer one, which no version gives away.
 _RELIST_SECONDS = 600
 _GATHER_SECONDS = 0.02  # While events pour in, they are applied in batches this far apart.
 
@@ -77,8 +77,11 @@ async def each(api: Api, kind: Kind[T], **selectors: str) -> AsyncIterator[T]:
 
 
 class Sink(Protocol[T]):
-    async def apply(self, changes: list[tuple[T, bool]]) -> None:
-        """Objects in the order in which they were seen, each with whether it is now gone."""
+    async def apply(self, changes: list[tuple[T, bool]], listed: bool = False) -> None:
+        """Objects in the order in which they were seen, each with whether it is now gone.
+
+        Those that are `listed` come from a consistent list, and so are as new as any before.
+        """
 
     async def keep_only(self, listed: set[str]) -> None:
         """A list has ended. These are the keys of all that exists."""
@@ -101,6 +104,7 @@ class Reflector(Generic[T]):
         self._api, self._kind, self._sink, self._selectors = api, kind, sink, selectors
         self._version = ""
         self._listed_at = 0.0
+        self._cut_short = False  # The last watch ended before its time.
         self.on_news: Callable[[], None] = lambda: None  # The sink is as current as can be known.
 
     async def relist(self) -> None:
@@ -123,12 +127,22 @@ class Reflector(Generic[T]):
         listed: set[str] = set()
         async for page in pages(self._api, self._kind, **self._selectors):
             listed.update(map(self._sink.key, page.items))
-            await self._sink.apply([(item, False) for item in page.items])
+            await self._sink.apply([(item, False) for item in page.items], listed=True)
         await self._sink.keep_only(listed)
         self._version, self._listed_at = page.version, time.monotonic()
+        self._cut_short = False
         self.on_news()
 
+    async def _require_same_history(self) -> None:
+        """After a restore the server may be behind our version, and a watch would stay silent."""
+        now = (await self._api.get(self._kind.path, _List, limit=1)).metadata.version
+        if (len(now), now) < (len(self._version), self._version):
+            raise errors.Expired(f"The API server is at version {now}, behind {self._version}.")
+
     async def _watch(self) -> None:
+        if self._cut_short:
+            await self._require_same_history()
+        self._cut_short, due = True, time.monotonic() + self._watch_seconds - 1
         query: dict[str, str | int] = {
             "watch": "true",
             "resourceVersion": self._version,
@@ -153,6 +167,7 @@ class Reflector(Generic[T]):
                 self.on_news()
                 if len(lines) > 2:
                     await asyncio.sleep(_GATHER_SECONDS)
+        self._cut_short = time.monotonic() < due
         self.on_news()  # The server ended it in good order, so there was nothing more to tell.
 
     async def _lines(self, query: dict[str, str | int]) -> AsyncGenerator[list[bytes], None]:

@@ -55,10 +55,12 @@ class Lease:
     async def seal(self) -> None:
         await scripts.run(self._store, "seal", token=self._token)
 
-    async def mirror(self, changes: Sequence[Change]) -> None:
+    async def mirror(self, changes: Sequence[Change], listed: bool = False) -> None:
         for start in range(0, len(changes), _CHANGES_PER_SCRIPT):
             batch = changes[start : start + _CHANGES_PER_SCRIPT]
-            await scripts.run(self._store, "mirror", token=self._token, changes=batch)
+            await scripts.run(
+                self._store, "mirror", token=self._token, changes=batch, listed=listed
+            )
 
     async def known_nodes(self) -> set[str]:
         async with self._store.session() as redis:

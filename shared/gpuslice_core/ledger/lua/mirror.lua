@@ -81,7 +81,12 @@ end
 function apply.unbound(uid, record, resource_version, told, woken)
   local reservation, node = reservation_of(uid)
   if node and not reservation then
-    return -- Pods never lose their node, so this news is older than what we hold.
+    -- Pods never lose their node, so this news is older than what we hold. A list cannot be,
+    -- unless etcd was restored from a backup.
+    if args.listed then
+      distrust()
+    end
+    return
   end
   if not record then
     forget_unbound(uid)
