@@ -6,20 +6,17 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import msgspec
-from kubernetes_asyncio import client
-from kubernetes_asyncio.config import ConfigException, load_incluster_config
-from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
 from gpuslice_core.errors import InputError, Outage
-from gpuslice_core.kube import exec_plugin, impersonation, proxy
+from gpuslice_core.kube import exec_plugin, impersonation, library, proxy
 from gpuslice_core.kube.kubeconfig import Entry, Kubeconfig
 from gpuslice_core.model.text import quoted, some_of
 
 # Other errors, the YAML parser's for one, can quote the file and so a token.
-_QUOTABLE = (InputError, OSError, ConfigException, msgspec.ValidationError)
+_QUOTABLE = (InputError, OSError, library.ConfigException, msgspec.ValidationError)
 
 
-class Configuration(client.Configuration):
+class Configuration(library.Configuration):
     impersonation: Sequence[tuple[str, str]] = ()  # Headers for every request.
 
 
@@ -62,13 +59,13 @@ async def _from_entries(cluster: Entry, user: Entry) -> Configuration:
         "clusters": [{"name": "own", "cluster": cluster}],
         "users": [{"name": "own", "user": await exec_plugin.resolve(user, cluster)}],
     }
-    await KubeConfigLoader(whole, "own").load_and_set(configuration)
+    await library.KubeConfigLoader(whole, "own").load_and_set(configuration)
     return configuration
 
 
 def _from_service_account() -> Configuration:
     configuration = Configuration()
-    load_incluster_config(client_configuration=configuration)
+    library.load_incluster_config(client_configuration=configuration)
     configuration.proxy = proxy.choose(str(configuration.host))
     return configuration
 

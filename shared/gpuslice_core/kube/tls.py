@@ -2,9 +2,8 @@
 
 import ssl
 
-from kubernetes_asyncio.client import Configuration
-
 from gpuslice_core.errors import Outage
+from gpuslice_core.kube.library import Configuration
 
 
 def context(configuration: Configuration) -> ssl.SSLContext:
