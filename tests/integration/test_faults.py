@@ -35,8 +35,9 @@ async def test_a_deletion_that_an_expired_watch_missed_is_found_by_the_relist(wo
 
 async def test_a_bookmark_moves_the_watch_on(world, proxy):
     version = (await world.add(node("n1")))["metadata"]["resourceVersion"]
-    empty = {"metadata": {"resourceVersion": "9" + version}, "spec": {"containers": None}}
-    resumed = proxy.hold(rf"GET /api/v1/pods\?watch=true&resourceVersion=9{version}&")
+    await world.add(node("n2"))  # So that only the bookmark, and no list, names that version.
+    empty = {"metadata": {"resourceVersion": version}, "spec": {"containers": None}}
+    resumed = proxy.hold(rf"GET /api/v1/pods\?watch=true&resourceVersion={version}&")
     proxy.answer(r"GET /api/v1/pods\?watch", 200, body={"type": "BOOKMARK", "object": empty})
     await world.start("watcher", proxy.flag)
     await resumed.caught()

@@ -120,6 +120,9 @@ class Reflector(Generic[T]):
                 await retrying()(self._watch)
             except errors.Expired:
                 self._version = ""
+            except (errors.Denied, errors.Refused):
+                self._cut_short = False  # The server is there, and must not be asked twice a try.
+                raise
             # A server that ends each watch at once must not be asked in a tight loop.
             await asyncio.sleep(max(0, started + 0.5 - time.monotonic()))
 
