@@ -54,7 +54,7 @@ async def test_each_node_gets_its_own_verdict_and_fix_and_no_pod_is_left(world):
         "right": (ended(cards=["right-0"]), "passed", ""),
     }
     dedicated = [{"key": "team", "value": "a", "effect": "NoSchedule"}]
-    await world.add(*(offering(name) for name in ("blind", "leaky", "old", "pull")))
+    await world.add(*(offering(name) for name in ("blind", "leaky", "old", "pull", "refusing")))
     await world.add(offering("right", [16], taints=dedicated), node("cpu"), node("agentless", [16]))
     await world.add(offering("full", [16]), pod("x", gpu=1, nodeSelector={HOST: "full"}))
     await world.bound("x")
@@ -63,10 +63,15 @@ async def test_each_node_gets_its_own_verdict_and_fix_and_no_pod_is_left(world):
         statuses = [{"name": "probe", "state": state}]
         await world.set_status(await probe_on(world, name), containerStatuses=statuses)
 
+    unknown = [{"name": "probe", "state": {"terminated": {"exitCode": 137}}}]
+    refusal = {"phase": "Failed", "message": "Allocate failed", "containerStatuses": unknown}
+    await world.set_status(await probe_on(world, "refusing"), **refusal)
+
     status, out, _ = await running
     verdicts = {each["node"]: each for each in json.loads(out)["nodes"]}
     expected = {name: fate[1:] for name, fate in fates.items()}
     expected |= {"full": ("untested", "Try again"), "agentless": ("failed", "doctor")}
+    expected["refusing"] = ("failed", "doctor")
     assert (status, verdicts.keys()) == (1, expected.keys())
     for name, (result, fix) in expected.items():
         assert (verdicts[name]["result"], fix in verdicts[name]["fix"]) == (result, True), name

@@ -117,15 +117,15 @@ def judge(node: str, pod: ProbePod, agent_says: str) -> Verdict | None:
         return failure(node, "The pod did not reach the webhook.")
     if (waiting := pod.state.waiting) and ("Err" in waiting.reason or known_fix(waiting.reason)):
         return failure(node, f"The pod cannot start: {waiting.reason}. {waiting.message}")
+    if pod.status.phase == "Failed" and pod.status.message:  # Its container may read as ended too.
+        return failure(node, f"The kubelet refused or ended the pod. {pod.status.message}")
     if ended := pod.state.terminated:
         try:
             return _compare(node, pod, msgspec.json.decode(ended.message, type=Sight), agent_says)
         except msgspec.DecodeError:
-            said = pod.status.message or ended.message or ended.reason
+            said = ended.message or ended.reason
             what = f"The probe ended with status {ended.exit_code}: {said.strip()[-500:]}"
             return failure(node, what, "See that the image is gpuslice's, of this release.")
-    if pod.status.phase == "Failed":
-        return failure(node, f"The kubelet refused the pod. {pod.status.message}")
     return None
 
 
