@@ -25,9 +25,6 @@ from gpuslice_core.placement.policies import problem_with
 
 Quantities = dict[str, str]
 
-# The clouds taint GPU nodes so. Only pods that ask for that very resource tolerate it unaided.
-GPU_TOLERATION = Toleration("nvidia.com/gpu", "Exists", effect="NoSchedule")
-
 
 @dataclass(frozen=True)
 class Rules:
@@ -83,12 +80,11 @@ def reapplied(pod: PodObject, stored: PodObject, rules: Rules) -> PodObject:
 
 
 def _lacking(pod: PodObject, wanted: tuple[Toleration, ...]) -> tuple[Toleration, ...]:
-    return tuple(
-        each
-        for each in wanted
-        if each not in (own := pod.spec.tolerations)
-        and not any(t.tolerates(Taint(each.key, each.effect, each.value)) for t in own)
-    )
+    def is_met(each: Toleration) -> bool:
+        taint = Taint(each.key, each.effect, each.value)
+        return any(own.tolerates(taint) for own in pod.spec.tolerations)
+
+    return tuple(each for each in wanted if not is_met(each))
 
 
 def _misspelt(pod: PodObject) -> Iterator[str]:

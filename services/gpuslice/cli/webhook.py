@@ -10,7 +10,7 @@ import click
 
 from gpuslice.cli import options, services
 from gpuslice.cli.options import Command, HostPort, Name, Number, choice, option
-from gpuslice_core.model.selectors import Toleration
+from gpuslice_core.model.selectors import GPU_TOLERATION, Toleration
 
 DIALECTS = ("aliyun", "tencent", "kai", "hami", "nvidia")
 _TAINT = re.compile(
@@ -61,7 +61,7 @@ def dialect_option() -> Callable[[Command], Command]:
     "--toleration",
     type=_Toleration(),
     multiple=True,
-    default=["nvidia.com/gpu:NoSchedule"],
+    default=[f"{GPU_TOLERATION.key}:{GPU_TOLERATION.effect}"],
     help="A taint that GPU pods are made to tolerate, or `none`; repeatable.",
 )
 @option(

@@ -12,8 +12,9 @@ from gpuslice_core.kube import events, listing
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError
 from gpuslice_core.kube.installation import OURS
+from gpuslice_core.kube.pod_status import Status
 from gpuslice_core.ledger.facts import Facts
-from gpuslice_core.model.objects import Condition, Container, Object
+from gpuslice_core.model.objects import Container, Object
 from gpuslice_core.model.record import Record
 from gpuslice_core.runtime.service import Address
 
@@ -39,33 +40,13 @@ class _Report(Record, frozen=True):
     redis: Facts | None = None
 
 
-class _Waiting(Record, frozen=True):
-    reason: str = ""
-    message: str = ""
-
-
-class _State(Record, frozen=True):
-    waiting: _Waiting | None = None
-
-
-class _ContainerStatus(Record, frozen=True):
-    state: _State = _State()
-
-
-class _Status(Record, frozen=True):
-    phase: str = ""
-    conditions: tuple[Condition, ...] = ()
-    init_container_statuses: tuple[_ContainerStatus, ...] = ()
-    container_statuses: tuple[_ContainerStatus, ...] = ()
-
-
 class _Spec(Record, frozen=True):
     containers: tuple[Container, ...]
 
 
 class _Pod(Object, frozen=True):
     spec: _Spec
-    status: _Status = _Status()
+    status: Status = Status()
 
     @property
     def ready(self) -> bool:
@@ -128,7 +109,6 @@ class Services:
             except (Outage, ApiError):
                 pass  # Many API servers cannot reach pods. What the kubelet says will do.
 
-        conditions = {condition.type: condition for condition in status.conditions}
         if pod.ready:
             return Finding("services", "ok", f"{name} is ready.")
         for container in status.init_container_statuses + status.container_statuses:
@@ -137,7 +117,7 @@ class Services:
                 message = f"{name} does not run: {waiting.reason}. {cause}".strip()
                 fix = logs if waiting.reason == "CrashLoopBackOff" else describe
                 return Finding("services", "error", message, _FIXES.get(waiting.reason, fix))
-        if (placed := conditions.get("PodScheduled")) is None or placed.status != "True":
+        if (placed := status.condition("PodScheduled")) is None or placed.status != "True":
             message = f"{name} has no node. {placed.message if placed else ''}".strip()
             return Finding("services", "error", message, describe)
         return Finding("services", "error", f"{name} is not ready.", logs)

@@ -4,9 +4,10 @@ from typing import Literal
 
 import msgspec
 
+from gpuslice_core.kube.pod_status import State, Status
 from gpuslice_core.model import names
 from gpuslice_core.model.assignment import read_assignment
-from gpuslice_core.model.objects import Condition, Object
+from gpuslice_core.model.objects import Object
 from gpuslice_core.model.record import Record
 from gpuslice_core.model.text import some_of
 
@@ -57,29 +58,6 @@ class Verdict(msgspec.Struct):
     fix: str = ""
 
 
-class _Stop(Record, frozen=True):
-    reason: str = ""
-    message: str = ""
-    exit_code: int = 0
-
-
-class _State(Record, frozen=True):
-    waiting: _Stop | None = None
-    terminated: _Stop | None = None
-
-
-class _ContainerStatus(Record, frozen=True):
-    name: str
-    state: _State = _State()
-
-
-class _Status(Record, frozen=True):
-    phase: str = "Pending"
-    message: str = ""
-    conditions: tuple[Condition, ...] = ()
-    container_statuses: tuple[_ContainerStatus, ...] = ()
-
-
 class _Spec(Record, frozen=True):
     node_name: str = ""
     scheduler_name: str = ""
@@ -88,19 +66,17 @@ class _Spec(Record, frozen=True):
 
 class ProbePod(Object, frozen=True):
     spec: _Spec
-    status: _Status = _Status()
+    status: Status = Status()
 
     @property
-    def state(self) -> _State:
+    def state(self) -> State:
         own = (each.state for each in self.status.container_statuses if each.name == "probe")
-        return next(own, _State())
+        return next(own, State())
 
     @property
     def why_unschedulable(self) -> str:
-        unmet = (
-            c for c in self.status.conditions if (c.type, c.status) == ("PodScheduled", "False")
-        )
-        return next((condition.message for condition in unmet), "")
+        placed = self.status.condition("PodScheduled")
+        return placed.message if placed and placed.status == "False" else ""
 
 
 def failure(node: str, what: str, otherwise: str = DOCTOR) -> Verdict:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gpuslice.local import nodes as local_nodes
 from gpuslice.local import saved, trace
 from gpuslice.local.manifests import Manifest
-from gpuslice_core.admission import GPU_TOLERATION, Rules, mutate
+from gpuslice_core.admission import Rules, mutate
 from gpuslice_core.dialects import DIALECTS
 from gpuslice_core.errors import InputError
 from gpuslice_core.model import names
@@ -20,6 +20,7 @@ from gpuslice_core.model.lane import kube_lane_features
 from gpuslice_core.model.node import read_node
 from gpuslice_core.model.objects import NodeObject, PodObject
 from gpuslice_core.model.pod import Pod, read_pod
+from gpuslice_core.model.selectors import GPU_TOLERATION
 from gpuslice_core.model.text import counted
 
 _MANIFESTS = (".yaml", ".yml", ".json")

@@ -82,6 +82,10 @@ class Toleration(Record, frozen=True):
         )
 
 
+# The clouds taint GPU nodes so. Only pods that ask for that very resource tolerate it unaided.
+GPU_TOLERATION = Toleration("nvidia.com/gpu", "Exists", effect="NoSchedule")
+
+
 class NodeRules(Record, frozen=True):
     """All that a pod says about nodes as such, whatever runs on them."""
 

@@ -1,8 +1,7 @@
 -- Take the lease if it is free: never granted on this process, not renewed in time, or held under
 -- the caller's own earlier token. Returns whether it was taken.
 
-require_no_eviction()
-require_room()
+require_room_without_eviction()
 
 local process, now = this_process(), now_ms()
 local token, granted_on, renewed = fields(LEASE, 'token', 'process', 'renewed')

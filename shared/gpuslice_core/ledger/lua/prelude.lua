@@ -65,34 +65,28 @@ local function distrust()
   redis.pcall('HDEL', META, 'epoch')
 end
 
--- Whether Redis is full, and its policy if that may evict our keys.
-local function memory()
-  local text = info('memory')
-  local limit = tonumber(string.match(text, '\nmaxmemory:(%d+)') or 0)
-  local used = tonumber(string.match(text, '\nused_memory:(%d+)'))
-  local full = limit > 0 and used * 100 >= limit * FULL_PERCENT
-  return full, limit > 0 and string.match(text, 'maxmemory_policy:(allkeys%S*)')
-end
-
 -- Also for scripts that only read, or their services would be ready while nothing can be booked.
-local function require_room()
-  if memory() then
+local function require_room(memory)
+  local limit = tonumber(string.match(memory, '\nmaxmemory:(%d+)') or 0)
+  if limit > 0 and string.match(memory, '\nused_memory:(%d+)') * 100 >= limit * FULL_PERCENT then
     refuse('Redis is full. Raise its maxmemory.')
   end
 end
 
--- Ahead of any look at the lease, which such a Redis may have evicted.
+-- Call ahead of any look at the lease, which such a Redis may have evicted.
 -- Our keys have no expiry, so the volatile-* policies leave them alone.
-local function require_no_eviction()
-  local _, policy = memory()
-  if policy then
+local function require_room_without_eviction()
+  local memory = info('memory')
+  local policy = string.match(memory, 'maxmemory_policy:(allkeys%S*)')
+  if policy and string.find(memory, '\nmaxmemory:[1-9]') then
     distrust()
     refuse('Redis may evict bookings: its maxmemory-policy is ' .. policy .. '. Set it to noeviction.')
   end
+  require_room(memory)
 end
 
 local function require_trust()
-  require_room()
+  require_room(info('memory'))
   local epoch, why_not = trust()
   return epoch or refuse(why_not)
 end

@@ -1,7 +1,6 @@
 -- Renew the lease, and keep house. Returns the epoch, or nil if the ledger is not trusted.
 
-require_no_eviction()
-require_room()
+require_room_without_eviction()
 require_lease()
 
 -- A stream that has been quiet for a while gives back what a burst took, but for a short history.
