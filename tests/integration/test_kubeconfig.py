@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from gpuslice_core import certificates
 from gpuslice_core.errors import Outage
+from gpuslice_core.kube import credentials
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import Denied
 from tests.support.world import execute
@@ -354,3 +355,34 @@ async def test_a_client_certificate_is_shown(bare, config, source):
         front.verify_mode = ssl.CERT_REQUIRED
         front.load_verify_locations(cadata=root.pem.decode())
         assert (await config.agreed())["username"] == "admin"
+
+
+# Tokens
+
+
+async def test_an_auth_providers_token_is_sent(config):
+    token = config.user.pop("token")
+    config.user["auth-provider"] = {"name": "gcp", "config": {"access-token": token}}
+    assert (await config.ours())["username"] == "admin"
+    config.user["auth-provider"] = {"name": "oidc", "config": {"client-secret": SECRET}}
+    assert "Log in again" in await config.refusal()
+
+
+async def test_a_pod_reads_its_token_again_while_the_old_one_still_works(bare, config, monkeypatch):
+    cluster, account = bare.cluster, "/api/v1/namespaces/default/serviceaccounts/default"
+    (config.folder / "ca.crt").write_bytes(cluster.pki.certificate.read_bytes())
+    (config.folder / "token").write_text(config.user["token"] + "\n")
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster.api_port))
+    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", config.folder)
+    monkeypatch.setattr(credentials, "_TOKEN_FILE_SECONDS", 0)
+
+    async def username():
+        return json.loads(await api.send("POST", REVIEWS, REVIEW))["status"]["userInfo"]["username"]
+
+    async with Api(None) as api:
+        assert await username() == "admin"
+        issued = await bare.call("POST", f"{account}/token", {"spec": {}})
+        (config.folder / "token").write_text(issued["status"]["token"])
+        assert await username() == "system:serviceaccount:default:default"

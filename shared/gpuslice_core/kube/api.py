@@ -1,11 +1,12 @@
 """Requests to the API server.
 
-kubernetes-asyncio supplies only credentials. Bodies are read raw, because its model objects cost
-several times what decoding the few fields that we need does.
+Bodies are read raw: a client library's model objects cost several times what decoding the few
+fields that we need does.
 """
 
 import asyncio
-import json
+import math
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -16,7 +17,7 @@ import aiohttp
 import msgspec
 
 from gpuslice_core.errors import InputError
-from gpuslice_core.kube import credentials, errors, tls
+from gpuslice_core.kube import credentials, errors
 from gpuslice_core.kube.credentials import Configuration
 from gpuslice_core.model import decoding
 
@@ -35,7 +36,7 @@ class Api:
         self._kubeconfig, self._context = kubeconfig, context
         self._configuration: Configuration | None = None
         self._session: aiohttp.ClientSession | None = None
-        self._reload = True
+        self._reload_at = -math.inf
         self._loading = asyncio.Lock()
         self._slots = asyncio.Semaphore(_CONCURRENCY)
 
@@ -83,56 +84,48 @@ class Api:
         configuration, session = await self._connect()
         kind = "strategic-merge-patch+json" if method == "PATCH" else "json"
         headers = _HEADERS | {"Content-Type": f"application/{kind}"}
-        for setting in (await configuration.auth_settings()).values():
-            headers[setting["key"]] = setting["value"].strip()  # Token files end in a newline.
         try:
             response = await session.request(
                 method,
-                f"{configuration.host}{path}" + (f"?{urlencode(query)}" if query else ""),
-                headers=[*headers.items(), *configuration.impersonation],
-                data=None if body is None else json.dumps(body).encode(),
+                f"{configuration.server}{path}" + (f"?{urlencode(query)}" if query else ""),
+                headers=[*headers.items(), *configuration.headers],
+                data=None if body is None else msgspec.json.encode(body),
                 proxy=configuration.proxy,
-                server_hostname=configuration.tls_server_name,
+                server_hostname=configuration.server_name,
                 timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=3),
             )
             async with response:
                 if response.status >= 300:
-                    self._reload |= response.status == 401  # The token may have been replaced.
+                    if response.status == 401:  # The token may have been replaced.
+                        self._reload_at = -math.inf
                     retry_after = response.headers.get("Retry-After", "")
                     raise errors.from_reply(response.status, await response.read(), retry_after)
                 yield response
         except (aiohttp.ClientError, OSError) as error:
-            self._reload |= isinstance(error, aiohttp.ClientConnectorError)
+            if isinstance(error, aiohttp.ClientConnectorError):
+                self._reload_at = -math.inf
             raise errors.Unavailable(
-                f"Cannot reach the API server at {configuration.host} ({_cause(error)})."
+                f"Cannot reach the API server at {configuration.server} ({_cause(error)})."
             ) from None
 
     async def _connect(self) -> tuple[Configuration, aiohttp.ClientSession]:
-        if self._reload or not self._configuration:
+        if time.monotonic() > self._reload_at:
             async with self._loading:
-                if self._reload or not self._configuration:
+                if time.monotonic() > self._reload_at:
                     await self._load()
         assert self._configuration
         assert self._session
         return self._configuration, self._session
 
     async def _load(self) -> None:
-        configuration = await credentials.load(self._kubeconfig, self._context)
-        if _transport(configuration) != _transport(self._configuration):
-            trust = tls.context(configuration)
+        old, new = self._configuration, await credentials.load(self._kubeconfig, self._context)
+        if not old or (old.server, old.tls) != (new.server, new.tls):
+            trust = new.tls.context()
             await self.close()
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(ssl=trust), read_bufsize=_READ_BUFFER
             )
-        self._configuration, self._reload = configuration, False
-
-
-def _transport(configuration: Configuration | None) -> object:
-    return configuration and (
-        configuration.host,
-        configuration.ssl_ca_cert,
-        configuration.cert_file,
-    )
+        self._configuration, self._reload_at = new, time.monotonic() + new.lasts
 
 
 def _cause(error: Exception) -> str:

@@ -1,23 +1,36 @@
 """Finding the API server and our credentials for it."""
 
+import math
 import os
+from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from gpuslice_core.errors import InputError, Outage
-from gpuslice_core.kube import exec_plugin, impersonation, library, proxy
+from gpuslice_core.kube import exec_plugin, impersonation, proxy
 from gpuslice_core.kube.kubeconfig import Entry, Kubeconfig
+from gpuslice_core.kube.tls import Tls
 from gpuslice_core.model.text import quoted, some_of
 
+SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+_TOKEN_FILE_SECONDS = 60  # The kubelet replaces a token some minutes before it expires.
 # Other errors, the YAML parser's for one, can quote the file and so a token.
-_QUOTABLE = (InputError, OSError, library.ConfigException, msgspec.ValidationError)
+_QUOTABLE = (InputError, OSError, msgspec.ValidationError)
 
 
-class Configuration(library.Configuration):
-    impersonation: Sequence[tuple[str, str]] = ()  # Headers for every request.
+@dataclass(frozen=True, repr=False)
+class Configuration:
+    server: str
+    server_name: str | None
+    tls: Tls
+    proxy: str | None
+    headers: Sequence[tuple[str, str]]  # For every request.
+    lasts: float  # Seconds until it should be loaded again.
 
 
 class Contexts(NamedTuple):
@@ -35,9 +48,16 @@ async def load(kubeconfig: str | None, context: str | None = None) -> Configurat
         has = some_of([*map(quoted, sorted(known))], 10) or "none"
         raise InputError(f"There is no context {quoted(context)}. The kubeconfig has {has}.")
     with _reading(path):
-        if config:
-            return await _from_entries(*config.select(context or config.current))
-        return _from_service_account()
+        cluster, user = config.select(context or config.current) if config else _service_account()
+        user = await exec_plugin.resolve(user, cluster)
+        return Configuration(
+            server=cluster["server"].rstrip("/"),
+            server_name=cluster.get("tls-server-name"),
+            tls=Tls.of(cluster, user),
+            proxy=proxy.choose(cluster["server"], cluster.get("proxy-url")),
+            headers=[*await _authorization(user), *impersonation.headers(user)],
+            lasts=_TOKEN_FILE_SECONDS if "tokenFile" in user else math.inf,
+        )
 
 
 def contexts(kubeconfig: str | None) -> Contexts:
@@ -49,25 +69,43 @@ def contexts(kubeconfig: str | None) -> Contexts:
     return Contexts(config.current, namespaces)
 
 
-async def _from_entries(cluster: Entry, user: Entry) -> Configuration:
-    configuration = Configuration()
-    configuration.proxy = proxy.choose(cluster["server"], cluster.get("proxy-url"))
-    configuration.impersonation = impersonation.headers(user)
-    # The library reads tokens, certificates and auth providers, but only from a whole kubeconfig.
+def _service_account() -> tuple[Entry, Entry]:
+    """As a kubeconfig's cluster and user."""
+    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
+    if not (host and port):
+        raise InputError("this is not a pod")
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    cluster = {"server": server, "certificate-authority": f"{SERVICE_ACCOUNT}/ca.crt"}
+    return cluster, {"tokenFile": f"{SERVICE_ACCOUNT}/token"}
+
+
+async def _authorization(user: Entry) -> list[tuple[str, str]]:
+    if "auth-provider" in user and (header := await _from_auth_provider(user)):
+        return [("Authorization", header)]
+    if token := user.get("token") or ("tokenFile" in user and Path(user["tokenFile"]).read_text()):
+        return [("Authorization", f"Bearer {token}".strip())]
+    if user.keys() >= {"username", "password"}:
+        both = b64encode(f"{user['username']}:{user['password']}".encode()).decode()
+        return [("Authorization", f"Basic {both}")]
+    return []
+
+
+async def _from_auth_provider(user: Entry) -> str:
+    """The library renews OIDC tokens. Importing it takes 30 MB and half a second, so few do."""
+    from kubernetes_asyncio.client import Configuration as Settings
+    from kubernetes_asyncio.config import ConfigException
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+
     whole = {
         "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own"}}],
-        "clusters": [{"name": "own", "cluster": cluster}],
-        "users": [{"name": "own", "user": await exec_plugin.resolve(user, cluster)}],
+        "clusters": [{"name": "own", "cluster": {"server": ""}}],
+        "users": [{"name": "own", "user": {"auth-provider": user["auth-provider"]}}],
     }
-    await library.KubeConfigLoader(whole, "own").load_and_set(configuration)
-    return configuration
-
-
-def _from_service_account() -> Configuration:
-    configuration = Configuration()
-    library.load_incluster_config(client_configuration=configuration)
-    configuration.proxy = proxy.choose(str(configuration.host))
-    return configuration
+    try:
+        await KubeConfigLoader(whole, "own").load_and_set(settings := Settings())
+    except ConfigException:  # Its message may quote the entry.
+        raise InputError("its auth-provider gives no token. Log in again.") from None
+    return str(settings.api_key.get("BearerToken", ""))
 
 
 def _path(kubeconfig: str | None) -> str | None:

@@ -1,7 +1,4 @@
-"""Running a kubeconfig's `exec` plugin, which prints credentials.
-
-The library can run one too, but cannot tell it about the cluster.
-"""
+"""Running a kubeconfig's `exec` plugin, which prints credentials."""
 
 import asyncio
 import os

@@ -1,7 +1,7 @@
 """Reading and merging kubeconfig files, by kubectl's rules.
 
-The library's rules differ: it takes the last file's current context, and looks for a user's files
-beside the cluster's. Its errors also quote whole entries, with their tokens.
+Those of kubernetes-asyncio differ: it takes the last file's current context, and looks for a user's
+files beside the cluster's. Its errors also quote whole entries, with their tokens.
 """
 
 import os
