@@ -21,17 +21,15 @@ def inspect(snapshot: Snapshot, node: str, unit_mib: int) -> dict[str, Any]:
 
 
 def _dev(info: NodeInfo, card: Card, unit_mib: int) -> dict[str, Any]:
-    held = {
-        b.pod: b.cards[card.uuid].memory_mib for b in info.bookings.values() if card.uuid in b.cards
-    }
+    here = sorted((b for b in info.bookings.values() if card.uuid in b.cards), key=lambda b: b.pod)
+    held = [booking.cards[card.uuid].memory_mib for booking in here]
     pods = [
         {
-            "name": name,
-            "namespace": namespace,
+            "name": booking.name,
+            "namespace": booking.namespace,
             "usedGPU": in_units(mib, card.memory_mib, unit_mib)[0],
         }
-        for pod, mib in sorted(held.items())
-        for namespace, name in [pod.split("/")]
+        for booking, mib in zip(here, held, strict=True)
     ]
-    used, total = in_units(sum(held.values()), card.memory_mib, unit_mib)
+    used, total = in_units(sum(held), card.memory_mib, unit_mib)
     return {"id": card.index, "totalGPU": total, "usedGPU": used, "pods": pods}

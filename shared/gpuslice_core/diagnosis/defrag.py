@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuslice_core.model.assignment import Charge
-from gpuslice_core.model.booking import Booking
+from gpuslice_core.model.booking import Booking, Placed
 from gpuslice_core.model.inventory import Card
 from gpuslice_core.model.plan import Placement
 from gpuslice_core.scheduling.filter import closed_nodes
 from gpuslice_core.scheduling.preempt import relocation
 from gpuslice_core.scheduling.state.draft import Draft
-from gpuslice_core.scheduling.state.gangs import Placed
 from gpuslice_core.scheduling.state.node_info import NodeInfo
 from gpuslice_core.scheduling.state.snapshot import Snapshot
 

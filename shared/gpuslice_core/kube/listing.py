@@ -23,7 +23,9 @@ _PAGE_TIMEOUT = 60
 WATCH_SECONDS = 20
 # For a history that was replaced by a longer one, which no version gives away.
 _RELIST_SECONDS = 600
-_GATHER_SECONDS = 0.02  # While events pour in, they are applied in batches this far apart.
+# While events pour in, a pause lets the next batch grow, and each batch has a fixed cost.
+_FEW_EVENTS = 4  # One pod's eviction brings so many at once, and its preemptor must not wait.
+_PAUSE_PER_EVENT, _LONGEST_PAUSE = 0.005, 0.06
 
 
 @dataclass(frozen=True)
@@ -170,8 +172,8 @@ class Reflector(Generic[T]):
                 await self._sink.apply(changes)
                 self._version = version
                 self.on_news()
-                if len(lines) > 2:
-                    await asyncio.sleep(_GATHER_SECONDS)
+                if (surplus := len(lines) - _FEW_EVENTS) > 0:
+                    await asyncio.sleep(min(surplus * _PAUSE_PER_EVENT, _LONGEST_PAUSE))
         self._cut_short = time.monotonic() < due
         self.on_news()  # The server ended it in good order, so there was nothing more to tell.
 

@@ -1,5 +1,7 @@
 """A booking: all that one pod holds on one node."""
 
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from gpuslice_core.errors import InputError
@@ -9,7 +11,7 @@ from gpuslice_core.model.card_filter import ANY_CARD, CardFilter
 from gpuslice_core.model.eviction import preempted_for
 from gpuslice_core.model.gang import Membership
 from gpuslice_core.model.mobility import Mobility
-from gpuslice_core.model.objects import PodObject
+from gpuslice_core.model.objects import PodObject, PodRef
 from gpuslice_core.model.pod import Pod, read_pod
 from gpuslice_core.model.record import Record
 from gpuslice_core.model.request import Request
@@ -49,6 +51,22 @@ class Booking(Record, frozen=True):
     @property
     def namespace(self) -> str:
         return self.pod.partition("/")[0]
+
+    @property
+    def name(self) -> str:
+        return self.pod.partition("/")[2]
+
+
+class Placed(NamedTuple):
+    """A booking, with its pod's UID and its node."""
+
+    uid: str
+    node: str
+    booking: Booking
+
+    @property
+    def ref(self) -> PodRef:
+        return PodRef(self.booking.namespace, self.booking.name, self.uid)
 
 
 def booking_for(pod: Pod, assignment: Assignment, started: int = 0) -> Booking:

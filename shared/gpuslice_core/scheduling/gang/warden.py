@@ -9,7 +9,6 @@ from gpuslice_core.model.nomination import State
 from gpuslice_core.model.objects import PodRef
 from gpuslice_core.model.plan import Plan
 from gpuslice_core.scheduling.queue.queue import Queue
-from gpuslice_core.scheduling.state.gangs import Placed
 from gpuslice_core.scheduling.state.snapshot import Snapshot
 
 GANG_TIMEOUT = 300
@@ -108,10 +107,6 @@ class Warden:
             if watch.is_preempted
             else f"has run only {len(running)} of its {size} pods for {self._timeout:g} s."
         )
-        victims = tuple(self._victim(each, why) for each in running if not each.booking.resident)
+        team = self._snapshot.teams.name_of(booking.namespace)
+        victims = tuple(Victim(p.ref, p.node, team, why) for p in running if not p.booking.resident)
         return Order(PodRef(booking.namespace, name, key), victims, disbands=True)
-
-    def _victim(self, member: Placed, why: str) -> Victim:
-        namespace, _, name = member.booking.pod.partition("/")
-        team = self._snapshot.teams.name_of(namespace)
-        return Victim(PodRef(namespace, name, member.uid), member.node, team, why)

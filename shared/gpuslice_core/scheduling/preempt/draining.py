@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuslice_core.model.assignment import Assignment
-from gpuslice_core.model.booking import Booking, booking_for
+from gpuslice_core.model.booking import Placed, booking_for
 from gpuslice_core.model.entries import NodeEntry, Waiting
 from gpuslice_core.model.request import Request
 from gpuslice_core.scheduling.filter.card_search import CardSearch
@@ -25,12 +25,6 @@ from gpuslice_core.scheduling.state.table import Mask
 _NODES_LOOKED_AT = 64
 _NODES_TRIED = 4
 _TRIES = 300
-
-
-class Place(NamedTuple):
-    uid: str
-    node: str
-    booking: Booking
 
 
 class Prospects(NamedTuple):
@@ -63,7 +57,7 @@ def emptiest(snapshot: Snapshot, waiting: Waiting, prospects: Prospects) -> list
 
 def soonest(
     snapshot: Snapshot, waiting: Waiting, nodes: Iterable[str], prospects: Prospects
-) -> list[Place]:
+) -> list[Placed]:
     """The place likely to drain first, if any. A pod that has run for long tends to run on."""
     if not (few := list(islice(_once_drained(snapshot, waiting, nodes), _NODES_TRIED))):
         return []
@@ -118,13 +112,13 @@ def _once_drained(
 
 def _drain(
     fitter: Fitter, info: NodeInfo, entry: NodeEntry, prospects: Prospects
-) -> tuple[tuple[float, ...], Place] | None:
+) -> tuple[tuple[float, ...], Placed] | None:
     outlook, pod = Outlook(info, entry, fitter.waiting, prospects), fitter.waiting.pod
     if isinstance(cards := fitter.supposing(info.name, entry, outlook.card_cost), str):
         return None
     booking = booking_for(pod, cards)
     on_cards = max((outlook.of_card[uuid] for uuid in booking.cards), default=0)
-    return (outlook.rivals, on_cards, outlook.of_node), Place(pod.ref.uid, info.name, booking)
+    return (outlook.rivals, on_cards, outlook.of_node), Placed(pod.ref.uid, info.name, booking)
 
 
 class Outlook:

@@ -8,17 +8,15 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from gpuslice_core.model import names
-from gpuslice_core.model.booking import IDLE_PRIORITY, Booking
+from gpuslice_core.model.booking import IDLE_PRIORITY, Booking, Placed
 from gpuslice_core.model.entries import Waiting
 from gpuslice_core.model.eviction import Victim
-from gpuslice_core.model.objects import PodRef
 from gpuslice_core.scheduling.filter.pod_affinity import selects_all
 from gpuslice_core.scheduling.preempt.doomed import ByNode
 from gpuslice_core.scheduling.preempt.refusals import Refusals
 from gpuslice_core.scheduling.preempt.relocation import may_move
 from gpuslice_core.scheduling.queue.muster import Muster
 from gpuslice_core.scheduling.queue.standings import Standings
-from gpuslice_core.scheduling.state.gangs import Placed
 from gpuslice_core.scheduling.state.node_info import NodeInfo
 from gpuslice_core.scheduling.state.snapshot import Snapshot
 from gpuslice_core.scheduling.state.teams import Holding
@@ -50,8 +48,6 @@ def worth(tenant: Tenant) -> tuple[int, ...]:
 class Entitlement:
     """It goes by `waiting.rank`. For a gang, `waiting` is any member in its guise."""
 
-    only: Collection[str] | None = None  # UIDs, where ranks play no part.
-
     def __init__(
         self,
         snapshot: Snapshot,
@@ -60,7 +56,9 @@ class Entitlement:
         refusals: Refusals | None = None,
         gang: Muster | None = None,
         doomed: ByNode | None = None,
+        only: Collection[str] | None = None,
     ) -> None:
+        self.only = only  # The UIDs of the pods that a move may take.
         self.waiting, self.refusals, self.doomed = waiting, refusals, doomed or {}
         self.team = snapshot.teams.name_of(waiting.pod.needs.namespace)
         # For a gang: one victim in each namespace, of those that its other members have chosen.
@@ -139,9 +137,8 @@ class Entitlement:
             why = f"{that} is within the guarantee of team {self.team}, and {this} borrowed."
         else:
             why = f"{that} has priority {rank.priority}, and {this} {priority}."
-        namespace, _, name = pod.booking.pod.partition("/")
-        team = self._snapshot.teams.name_of(namespace)
-        return Victim(PodRef(namespace, name, pod.uid), pod.node, team, why, is_idle)
+        team = self._snapshot.teams.name_of(pod.booking.namespace)
+        return Victim(pod.ref, pod.node, team, why, is_idle)
 
     def _outranks(self, tenant: Tenant, guaranteed: bool) -> bool:
         rank, priority = self.waiting.rank, tenant.booking.priority
@@ -158,10 +155,8 @@ class Entitlement:
 class MoveEntitlement(Entitlement):
     """Whom one unit may have moved. Such a pod keeps running elsewhere, so its rank is no bar."""
 
-    only: Collection[str] = ()
-
     def may_evict(self, tenant: Tenant) -> bool:
-        is_movable = tenant.uid in self.only and may_move(self._snapshot, tenant.booking)
+        is_movable = tenant.uid in (self.only or ()) and may_move(self._snapshot, tenant.booking)
         return is_movable and not self._spares(tenant.uid, tenant.booking)
 
     def breaks_a_guarantee(self, tenants: Sequence[Tenant]) -> bool:

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from gpuslice_core.model.booking import booking_for
+from gpuslice_core.model.booking import Placed, booking_for
 from gpuslice_core.model.plan import Placement
 from gpuslice_core.scheduling.filter.fit import Fitter
 from gpuslice_core.scheduling.gang.assembly import Assembly
-from gpuslice_core.scheduling.preempt.draining import Outlook, Place, Prospects, drained
+from gpuslice_core.scheduling.preempt.draining import Outlook, Prospects, drained
 from gpuslice_core.scheduling.queue.gang_room import GangRoom, past_limit
 from gpuslice_core.scheduling.queue.muster import Muster
 from gpuslice_core.scheduling.state.snapshot import Snapshot
@@ -21,7 +21,7 @@ _SPARE_NODES = 16  # So many more are looked at than twice the members.
 
 def soonest_for_gang(
     snapshot: Snapshot, gang: Muster, prospects: Prospects, shown: Collection[str] = ()
-) -> list[Place]:
+) -> list[Placed]:
     """`shown` are the nodes that it waited for before. Empty if no draining would do."""
     if gang.problem or past_limit(snapshot, gang):
         return []
@@ -47,7 +47,7 @@ def soonest_for_gang(
 
 def _drain(
     snapshot: Snapshot, gang: Muster, nodes: list[str], prospects: Prospects, shown: Collection[str]
-) -> list[Place]:
+) -> list[Placed]:
     assembly, lead = Assembly(snapshot, gang), gang.guise(gang.lead)
     entries = {name: drained(snapshot, lead, snapshot.nodes[name]) for name in nodes}
     outlooks = {
@@ -66,5 +66,5 @@ def _drain(
     for name in sorted(nodes, key=order):
         assembly.draft.put(name, entries[name])
         if assembly.fill(partial(on, name)):
-            return [Place(each.uid, each.node, each.booking) for each in assembly.placements]
+            return [Placed(each.uid, each.node, each.booking) for each in assembly.placements]
     return []

@@ -5,9 +5,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from gpuslice_core.model.booking import Placed
 from gpuslice_core.model.entries import Waiting
 from gpuslice_core.scheduling.filter.resources import roomy
-from gpuslice_core.scheduling.preempt.draining import Place, fitter_for
+from gpuslice_core.scheduling.preempt.draining import fitter_for
 from gpuslice_core.scheduling.preempt.nominees import Nominee, Nominees
 from gpuslice_core.scheduling.queue.queue import Group, Queue
 from gpuslice_core.scheduling.state.snapshot import Snapshot
@@ -37,7 +38,7 @@ class Limits:
         last = self._last_hard_rival(waiting)
         return not last or waiting.rank < last.rank
 
-    def displaced(self, waiting: Waiting, places: Sequence[Place]) -> list[Nominee]:
+    def displaced(self, waiting: Waiting, places: Sequence[Placed]) -> list[Nominee]:
         """Those behind the unit that wait for the same cards."""
         cards = {(each.node, uuid) for each in places for uuid in each.booking.cards}
         return [

@@ -8,13 +8,12 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from gpuslice_core.model import names
-from gpuslice_core.model.booking import Booking
+from gpuslice_core.model.booking import Booking, Placed
 from gpuslice_core.model.entries import Waiting
 from gpuslice_core.model.eviction import Order, Victim
 from gpuslice_core.model.mobility import MOVE_PREFIX, Destination
 from gpuslice_core.model.node import CORDON
 from gpuslice_core.model.nomination import Nomination, State
-from gpuslice_core.model.objects import PodRef
 from gpuslice_core.model.plan import Nominated, Plan
 from gpuslice_core.scheduling.filter import closed_nodes, kept_room
 from gpuslice_core.scheduling.filter.team_limit import limit_for
@@ -25,7 +24,6 @@ from gpuslice_core.scheduling.preempt.search import Preemption, VictimSearch
 from gpuslice_core.scheduling.queue.queue import Queue
 from gpuslice_core.scheduling.queue.standings import Standings
 from gpuslice_core.scheduling.state.draft import Draft
-from gpuslice_core.scheduling.state.gangs import Placed
 from gpuslice_core.scheduling.state.node_info import ASKED_TO_MOVE
 from gpuslice_core.scheduling.state.snapshot import Snapshot
 
@@ -196,10 +194,9 @@ class Mover:
             kept = self._keep_room(draft, pod, now, to)
             self._tried_at[to] = math.inf if kept else now
             if kept:
-                namespace, _, name = pod.booking.pod.partition("/")
-                ref, team = PodRef(namespace, name, pod.uid), snapshot.teams.name_of(namespace)
-                victim = Victim(ref, pod.node, team, _why(kept), moves_to=kept.node)
-                order = Order(replace(ref, uid=kept.uid), (victim,))
+                team = snapshot.teams.name_of(pod.booking.namespace)
+                victim = Victim(pod.ref, pod.node, team, _why(kept), moves_to=kept.node)
+                order = Order(replace(pod.ref, uid=kept.uid), (victim,))
                 yield Plan(nominations=[Nominated(*kept)], order=order, dependent=True)
 
     def _is_in_vain(self, key: str, node: str, now: float) -> bool:

@@ -5,10 +5,9 @@ from collections.abc import Hashable, Iterable, Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from gpuslice_core.model.booking import Booking, ranked
+from gpuslice_core.model.booking import Booking, Placed, ranked
 from gpuslice_core.model.entries import Waiting
 from gpuslice_core.model.mobility import MOVE_PREFIX, Destination
-from gpuslice_core.model.objects import PodRef
 from gpuslice_core.model.plan import Placement
 from gpuslice_core.model.pod import Needs, Pod
 from gpuslice_core.scheduling.filter.resources import roomy
@@ -16,7 +15,6 @@ from gpuslice_core.scheduling.preempt.draining import fitter_for
 from gpuslice_core.scheduling.score.policies import Binpack
 from gpuslice_core.scheduling.score.ranking import first_fit, place
 from gpuslice_core.scheduling.state.draft import Draft
-from gpuslice_core.scheduling.state.gangs import Placed
 from gpuslice_core.scheduling.state.node_info import MOVABLE, leaving
 from gpuslice_core.scheduling.state.pools import only_on
 from gpuslice_core.scheduling.state.room import holding
@@ -83,7 +81,7 @@ def relocate(
         return None
     needs = replace(needs, allowed=replace(needs.allowed, uuids=to.cards)) if to else needs
     # Without its owner, it is not let into the room that is kept for a sibling.
-    ref = PodRef(booking.namespace, booking.pod.partition("/")[2], MOVE_PREFIX + pod.uid)
+    ref = replace(pod.ref, uid=MOVE_PREFIX + pod.uid)
     waiting = Waiting(Pod(ref, int(now), needs, booking.priority, booking.labels, booking.claims))
     if held := draft.teams.holding(pod.node, pod.uid):
         waiting = only_on(waiting, held.charges) if same_models else waiting

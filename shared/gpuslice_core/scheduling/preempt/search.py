@@ -218,9 +218,7 @@ class VictimSearch:
         movable: Collection[str] | None = None,
     ) -> Entitlement:
         kind, doomed = Entitlement if movable is None else MoveEntitlement, self._doomed.read()
-        entitlement = kind(self._snapshot, self._standings, waiting, refusals, gang, doomed)
-        entitlement.only = movable
-        return entitlement
+        return kind(self._snapshot, self._standings, waiting, refusals, gang, doomed, movable)
 
     def awaits_vacated_room(self, waiting: Waiting) -> bool:
         """Whether it fits in room that is being kept, for a moment, for a pod that may not come."""

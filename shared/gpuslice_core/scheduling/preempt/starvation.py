@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from dataclasses import dataclass
 
+from gpuslice_core.model.booking import Placed
 from gpuslice_core.model.entries import Waiting
 from gpuslice_core.model.nomination import TRANSITIONS, Event, Nomination, State
 from gpuslice_core.model.plan import Nominated, Placement, Plan
-from gpuslice_core.scheduling.preempt.draining import Place, Prospects, emptiest, soonest
+from gpuslice_core.scheduling.preempt.draining import Prospects, emptiest, soonest
 from gpuslice_core.scheduling.preempt.gang_draining import soonest_for_gang
 from gpuslice_core.scheduling.preempt.limits import Limits
 from gpuslice_core.scheduling.preempt.nominees import Nominee, Nominees
@@ -105,14 +106,14 @@ class Starvation:
     def tidy(self) -> None:
         self._patience = {u: p for u, p in self._patience.items() if u in self._snapshot.nominees}
 
-    def _soonest(self, waiting: Waiting, news: Collection[str] | None = None) -> list[Place]:
+    def _soonest(self, waiting: Waiting, news: Collection[str] | None = None) -> list[Placed]:
         """`news` are the nodes on which something has come free, unless this is its first look."""
         snapshot, old = self._snapshot, self._nominees.all().get(waiting.uid)
         if news is not None and not self.limits.could_use(waiting, news):
             return []
         prospects, gang = self._prospects_of(waiting), self._queue.gang_of(waiting.uid)
         if gang and old and news and not self._improves_on(old, news, prospects):
-            return [Place(uid, node, nomination.booking) for uid, node, nomination in old.places]
+            return [Placed(uid, node, nomination.booking) for uid, node, nomination in old.places]
         if gang:
             return soonest_for_gang(snapshot, gang, prospects)
         # The pod that has left may be one that it could have evicted, which says nothing.
@@ -136,7 +137,7 @@ class Starvation:
     def _plan(
         self,
         waiting: Waiting,
-        places: list[Place],
+        places: list[Placed],
         state: State,
         now: float,
         longest: float = math.inf,

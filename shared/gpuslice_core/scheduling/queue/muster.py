@@ -81,7 +81,7 @@ def muster(
 def _discord(snapshot: Snapshot, gang: Muster, waiting: list[Waiting]) -> str:
     members = [(each.pod.ref.name, each.pod.owner, each.pod.gang) for each in waiting]
     for _, _, booking in snapshot.gangs.running(gang.member.key):
-        members.append((booking.pod.partition("/")[2], booking.owner, booking.gang))
+        members.append((booking.name, booking.owner, booking.gang))
     owners, first = dict[str, str](), gang.lead.pod.ref.name
     for name, owner, member in members:
         assert member

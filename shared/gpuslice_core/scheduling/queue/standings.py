@@ -126,14 +126,14 @@ class Standings:
 
     def unit_of(self, uid: str, holding: Holding) -> Holding:
         """What the pod holds, together with the rest of its gang."""
-        team = self._teams.of(holding.pod.partition("/")[0])
+        team = self._teams.of(holding.namespace)
         return self._tally(team).units[uid] if holding.gang else holding
 
     def guaranteed_without_each_other(self, units: Mapping[str, Holding]) -> Iterator[str]:
         """A unit that is borrowed may be guaranteed once an older one of its team is gone."""
         gone = defaultdict[str, _Pooled](dict)  # By team.
-        for uid, holding in sorted(units.items(), key=lambda item: item[1][:4]):
-            team = self._teams.of(holding.pod.partition("/")[0])
+        for uid, holding in sorted(units.items(), key=lambda item: item[1].seniority):
+            team = self._teams.of(holding.namespace)
             if team.budget.problems:
                 yield uid
             elif team.guaranteed_mib:
@@ -151,7 +151,7 @@ class Standings:
         if team.budget.problems or not team.guaranteed_mib:
             return set()
         tally, freed, covered = self._tally(team), dict[str, int](), set[str]()
-        for unit, uids in sorted(self._units(team), key=lambda unit: unit[0][:4]):
+        for unit, uids in sorted(self._units(team), key=lambda unit: unit[0].seniority):
             if (uid := next(iter(uids))) in tally.guaranteed or unit.leaving:
                 continue
             if _fits(team, unit, tally.counted[uid], freed):
@@ -161,7 +161,7 @@ class Standings:
         return covered
 
     def is_guaranteed(self, uid: str, holding: Holding) -> bool:
-        return uid in self.guaranteed_of(self._teams.of(holding.pod.partition("/")[0]))
+        return uid in self.guaranteed_of(self._teams.of(holding.namespace))
 
     def _with_guarantee(self, waiting: Waiting) -> Team | None:
         if not self._teams.configured:
@@ -241,7 +241,7 @@ class Standings:
         if (tally := self._tallies.get(team)) and tally.as_of == self._as_of(team):
             return tally
         tally = self._tallies[team] = _Tally(self._as_of(team), {}, {}, set())
-        units = sorted(self._units(team), key=lambda unit: unit[0][:4])
+        units = sorted(self._units(team), key=lambda unit: unit[0].seniority)
         lowest = -units[-1][0].negated_priority if units else 0
         waiting = sorted(self._demand_above(team, lowest), key=itemgetter(0))
         counted, replacements = dict[str, int](), self._replacements(team)
@@ -251,8 +251,7 @@ class Standings:
             ahead, own = counted.copy(), team.guarantee.weigh(holding.charges)
             for uid in uids:
                 tally.counted[uid], tally.units[uid] = ahead, holding
-            fits = all(ahead.get(p, 0) + mib <= team.guarantee.size(p) for p, mib in own.items())
-            if fits and not holding.is_idle:
+            if not holding.is_idle and team.guarantee.overfilled(ahead, own) is None:
                 tally.guaranteed.update(uids)
             if not holding.leaving:
                 _add(counted, own)

@@ -3,9 +3,8 @@
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable, Mapping
 
-from gpuslice_core.model.booking import Booking
+from gpuslice_core.model.booking import Booking, Placed
 from gpuslice_core.model.entries import NodeEntry
-from gpuslice_core.scheduling.state.gangs import Placed
 from gpuslice_core.scheduling.state.snapshot import Snapshot, tally
 from gpuslice_core.scheduling.state.view import Argument, Column, Rule
 

@@ -3,19 +3,12 @@
 import math
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from gpuslice_core.model.booking import Booking
+from gpuslice_core.model.booking import Placed
 from gpuslice_core.model.catalog import Catalog
 from gpuslice_core.model.gang import Membership
 
 _MOST_DELETED = 10_000  # Successes that are remembered after their pods were deleted.
-
-
-class Placed(NamedTuple):
-    uid: str
-    node: str
-    booking: Booking
 
 
 @dataclass(slots=True)

@@ -114,8 +114,11 @@ class Pools:
 
     def passed(self, used: Mapping[str, int], charges: Charges) -> str | None:
         """A pool that these charges would overfill, on top of what is used."""
-        more = self.weigh(charges).items()
-        return next((p for p, mib in more if used.get(p, 0) + mib > self.size(p)), None)
+        return self.overfilled(used, self.weigh(charges))
+
+    def overfilled(self, used: Mapping[str, int], more: Mapping[str, int]) -> str | None:
+        """`passed`, for charges that have been weighed."""
+        return next((p for p, mib in more.items() if used.get(p, 0) + mib > self.size(p)), None)
 
     def left(self, used: Mapping[str, int], kind: Kind) -> float:
         """The largest charge on such cards that their pool still holds."""

@@ -6,13 +6,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpuslice_core.model.booking import Booking, ranked
+from gpuslice_core.model.booking import Booking, Placed, ranked
 from gpuslice_core.model.catalog import VOLUME_TABLES, Catalog
 from gpuslice_core.model.entries import NodeEntry
 from gpuslice_core.model.mobility import says_yes
 from gpuslice_core.model.nomination import Nomination, State
 from gpuslice_core.model.topology import AffinityTerm
-from gpuslice_core.scheduling.state.gangs import Gangs, Placed
+from gpuslice_core.scheduling.state.gangs import Gangs
 from gpuslice_core.scheduling.state.node_info import NodeInfo, marks
 from gpuslice_core.scheduling.state.table import Table, grown
 from gpuslice_core.scheduling.state.teams import Teams

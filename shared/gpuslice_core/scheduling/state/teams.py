@@ -16,7 +16,7 @@ from gpuslice_core.scheduling.state.pools import Charges, Kind, Pools, charges_o
 
 
 class Holding(NamedTuple):
-    """The cards of one pod. In sorted order, holdings use up their team's guarantee."""
+    """The cards of one pod."""
 
     negated_priority: int
     started: int  # A preemptor holds its place already, since its nomination.
@@ -26,6 +26,15 @@ class Holding(NamedTuple):
     charges: Charges
     leaving: bool  # It counts against the limit, but no longer against the guarantee.
     gang: Membership | None
+
+    @property
+    def namespace(self) -> str:
+        return self.pod.partition("/")[0]
+
+    @property
+    def seniority(self) -> tuple[int, int, int, str]:
+        """The order in which holdings use up their team's guarantee."""
+        return self[:4]
 
     @property
     def is_idle(self) -> bool:
