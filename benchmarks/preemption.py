@@ -25,6 +25,7 @@ from tests.support.desk import Desk, pod_object
 from tests.support.world import eventually
 
 CARDS, GIB = 8, 24
+HIGH = 1000
 _SHARES = ((24,), (12, 12), (16, 4, 4), (8, 8, 6, 2))
 _WISHES = ({"memory": "4Gi"}, {"memory": "10Gi"}, {"gpu": 1}, {"gpu": 2}, {"gpu": 8})
 
@@ -92,7 +93,7 @@ class Kubelets:
 
     def take_victims(self):
         victims, self.victims = self.victims, {}
-        return {"victims": len(victims), "their cards": sum(victims.values())}
+        return victims
 
     async def keep_only(self, listed):
         pass
@@ -101,7 +102,7 @@ class Kubelets:
         for item, gone in changes:
             if gone:
                 self.ended.append(time.monotonic())
-            elif item.terminating and item.ref not in self.victims:
+            elif item.terminating and item.spec.priority < HIGH and item.ref not in self.victims:
                 self.victims[item.ref] = len(read_booking(item).cards)
                 self._ending.add(asyncio.create_task(self._world.delete(str(item.ref))))
             elif item.spec.node_name:
@@ -129,16 +130,18 @@ def whole_card_tenants(options, priorities):
 
 
 async def measure_cluster(who, options):
-    async with empty_world() as world:
+    async with empty_world(options.apart) as world:
         slots = {"allocatable": {"gpuslice.io/gpu": str(CARDS)}}
         await create(world, (node(f"n{i}", [GIB] * CARDS, **slots) for i in range(options.nodes)))
         # kube-scheduler knows no guarantees, so here the budgets forbid nothing.
         await create(world, (team(f"team-{i}", limit="1Pi") for i in range(options.teams)))
         last = f"/api/v1/namespaces/team-{options.teams - 1}/serviceaccounts/default"
         await eventually(lambda: world.find(last), timeout=120)
-        *low, high = [await world.priority_class(value) for value in (1, 2, 1000)]
-        tenants = whole_card_tenants(options, low)
-        await create(world, sorted(tenants, key=lambda each: each["metadata"]["namespace"]))
+        *low, high = [await world.priority_class(value) for value in (1, 2, HIGH)]
+        tenants = {each["metadata"]["name"]: each for each in whole_card_tenants(options, low)}
+        await create(
+            world, sorted(tenants.values(), key=lambda each: each["metadata"]["namespace"])
+        )
         if who == "gpuslice":
             await world.cluster.start_services(BESIDE_THE_ALLOCATOR | {"allocator": ()})
         else:
@@ -158,24 +161,35 @@ async def measure_cluster(who, options):
             bound = max(kubelets.bound[f"w{n}"] for n in names)
             return bound - started, bound - kubelets.ended[-1]
 
-        async with running(reflector.follow()):
-            await preempt(-1)  # The scheduler has loaded the cluster.
+        async def preempt_and_undo(number):
+            times, victims = await preempt(number), kubelets.take_victims()
+            await world.delete(f"team-0/w{number}")
+            await world.add_at_once(tenants[victim.name] for victim in victims)
             await until_idle(world.process("kube-apiserver").pid)
-            kubelets.take_victims()
-            # A pod that finds room which an earlier victim has left over says nothing of speed.
-            timed = [each for n in range(40) if (each := await preempt(n))[0] > each[1]]
-            total, after_last = zip(*timed, strict=True)
-            singly = kubelets.take_victims()
-            burst, _ = await preempt(*range(40, 140))
+            return *times, victims
+
+        async with running(reflector.follow()):
+            await preempt_and_undo(-1)  # The scheduler has loaded the cluster.
+            undone = [await preempt_and_undo(number) for number in range(40)]
+            total, after_last, victims = zip(*undone, strict=True)
+            for number in range(40, 80):
+                await preempt(number)
+            in_a_row = kubelets.take_victims()
+            burst, _ = await preempt(*range(80, 180))
         return {
-            "40 pods, one at a time": {
-                "seconds from creation to Binding": spread_of(total, 3),
-                "seconds from the last victim's end": spread_of(after_last, 3),
-                "preemptions": len(timed),
-                **singly,
+            "40 pods, each on the same full cluster": {
+                "ms from creation to Binding": spread_of([each * 1000 for each in total]),
+                "ms from the last victim's end": spread_of([each * 1000 for each in after_last]),
+                **_count(*victims),
             },
-            "100 at once": {"seconds": round(burst, 1), **kubelets.take_victims()},
+            "40 in a row, where later ones find what earlier ones left over": _count(in_a_row),
+            "100 at once": {"seconds": round(burst, 2), **_count(kubelets.take_victims())},
         }
+
+
+def _count(*victims):
+    cards = [count for each in victims for count in each.values()]
+    return {"victims": len(cards), "their cards": sum(cards)}
 
 
 if __name__ == "__main__":
@@ -184,6 +198,7 @@ if __name__ == "__main__":
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--teams", type=int, default=50)
     parser.add_argument("--preemptors", type=int, default=300, help="for `plan`")
+    parser.add_argument("--apart", action="store_true", help="the control plane has its own cores")
     options = parser.parse_args()
     if options.part == "plan":
         print(json.dumps(measure_planning(options), indent=2))

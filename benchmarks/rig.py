@@ -13,15 +13,25 @@ from tests.support.world import World, collection, eventually
 
 
 @asynccontextmanager
-async def empty_world():
-    """No controller acts on its pods, so their owners need not exist."""
+async def empty_world(apart=False):
+    """No controller acts on its pods, so their owners need not exist.
+
+    With `apart`, the control plane keeps half of the cores. All that starts later gets the rest.
+    """
+    cores = sorted(os.sched_getaffinity(0))
+    half = len(cores) // 2
+    theirs, ours = (cores[:half], cores[half:]) if apart else (cores, cores)
     with tempfile.TemporaryDirectory() as folder:
         programs = await binaries.find()
+        os.sched_setaffinity(0, theirs)
         async with LocalCluster(Path(folder), programs, controllers="serviceaccount") as cluster:
+            for pid in (0, cluster.processes["redis"].pid):
+                os.sched_setaffinity(pid, ours)
             world = World(cluster)
             try:
                 yield world
             finally:
+                os.sched_setaffinity(0, cores)
                 await world.close()
 
 

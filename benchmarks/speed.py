@@ -186,7 +186,7 @@ async def copy_zone_labels(cluster):
 
 async def measure(row, options):
     turns = {who: [] for who in options.who or CONTENDERS}
-    async with empty_world() as world:
+    async with empty_world(options.apart) as world:
         if options.zone_labels:
             await copy_zone_labels(world.cluster)
         await create(world, (workloads.zoned_node(i, [16] * 8) for i in range(options.nodes)))
@@ -238,6 +238,7 @@ if __name__ == "__main__":
         action="store_true",
         help="a Binding copies the node's zone label to the pod, as from Kubernetes 1.35",
     )
+    parser.add_argument("--apart", action="store_true", help="the control plane has its own cores")
     options = parser.parse_args()
     for row in options.row or ROWS:
         print(json.dumps({row: uvloop.run(measure(row, options))}, indent=2), flush=True)
