@@ -117,6 +117,13 @@ def test_a_model_takes_the_longest_price_that_names_it_in_whole_words():
     assert price_of("T4", read_prices("A10=1,0")) == 0
 
 
+def test_a_price_names_a_model_whatever_separates_its_words():
+    prices = read_prices("H100=2.5, H100 NVL=3, Tesla-T4=1, -=9")
+    models = "NVIDIA-H100-NVL", "Tesla T4", "Orin (nvgpu)", "?"
+    assert [price_of(model, prices) for model in models] == [3, 1, None, None]
+    assert price_of("Tesla T4", read_prices("Tesla-T4=1, Tesla T4=2")) == 2
+
+
 @pytest.mark.parametrize(
     ("read", "words"),
     [

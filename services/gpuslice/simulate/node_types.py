@@ -1,6 +1,5 @@
 """The types of node that could be added, and what each costs."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from gpuslice_core.model.booking import Booking
 from gpuslice_core.model.entries import NodeEntry
 from gpuslice_core.model.node import CORDON, Node
 from gpuslice_core.model.pod import Pod
+from gpuslice_core.model.prices import priced_as
 from gpuslice_core.model.quantity import format_mib
 from gpuslice_core.model.text import quoted, some_of
 from gpuslice_core.scheduling.filter import node_rules
@@ -79,8 +79,8 @@ def read(
     types = [found for value in buy or inputs.nodes for found in _named(value, inputs, warn)]
     by_name = {name.casefold(): amount for name, amount in prices.items()}
     models = {card.model for each in types for card in each.node.cards}
-    priced_as = {model: name for model in models if (name := _priced_as(model, by_name))}
-    used = {*priced_as.values(), *(name for each in types for name in _names(each))}
+    name_of = {model: name for model in models if (name := priced_as(model, by_name))}
+    used = {*name_of.values(), *(name for each in types for name in _names(each))}
     for name in prices:
         if name.casefold() not in used:
             known = some_of([quoted(model) for model in sorted(models)], 10) or "none"
@@ -89,12 +89,12 @@ def read(
     def price(each: NodeType) -> Fraction | None:
         if whole := next((name for name in _names(each) if name in by_name), None):
             return by_name[whole]
-        if each.node.cards and all(card.model in priced_as for card in each.node.cards):
-            return sum((by_name[priced_as[card.model]] for card in each.node.cards), Fraction())
+        if each.node.cards and all(card.model in name_of for card in each.node.cards):
+            return sum((by_name[name_of[card.model]] for card in each.node.cards), Fraction())
         return None
 
     types = [changed(each, price=price(each)) for each in types]
-    unpriced = {c.model for t in types if t.price is None for c in t.node.cards} - priced_as.keys()
+    unpriced = {c.model for t in types if t.price is None for c in t.node.cards} - name_of.keys()
     if prices and unpriced:
         lacking = some_of([quoted(model) for model in sorted(unpriced)])
         warn(f"--price lacks {lacking}. Such nodes are advised only if no other helps.")
@@ -119,15 +119,6 @@ def _named(value: str, inputs: Inputs, warn: Callable[[str], None]) -> Iterator[
 
 def _names(kind: NodeType) -> tuple[str, str]:
     return kind.name.casefold(), kind.node.labels.get(_INSTANCE_TYPE, "").casefold()
-
-
-def _priced_as(model: str, names: Iterable[str]) -> str:
-    """The longest name that is whole words of the model: T4 prices a Tesla-T4, A10 no A100."""
-
-    def words(text: str) -> str:
-        return f" {re.sub(r'[-_ ]+', ' ', text.casefold())} "
-
-    return max((name for name in names if words(name) in words(model)), key=len, default="")
 
 
 def topology_keys(pods: Iterable[Pod], bookings: Iterable[Booking] = ()) -> set[str]:

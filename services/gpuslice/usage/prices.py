@@ -4,6 +4,7 @@ import re
 
 from gpuslice_core.errors import InputError
 from gpuslice_core.model.budget import REST
+from gpuslice_core.model.prices import priced_as
 from gpuslice_core.model.text import comma_list, quoted
 
 Prices = dict[str, float]  # By case-folded model, or REST.
@@ -27,10 +28,4 @@ def read_prices(text: str) -> Prices:
 
 
 def price_of(model: str, prices: Prices) -> float | None:
-    """By the longest name that matches whole words, so that `A10` prices no A100."""
-    named = (
-        name
-        for name in prices
-        if re.search(rf"(?<![a-z0-9]){re.escape(name)}(?![a-z0-9])", model.casefold())
-    )
-    return prices.get(max(named, key=len, default=REST))
+    return prices.get(priced_as(model, prices) or REST)
