@@ -200,3 +200,22 @@ def test_an_editors_hidden_files_in_a_folder_are_not_read(simulate, tmp_path):
     simulate.file([pod("p", gpu=1)])
     (tmp_path / "._0.yaml").write_bytes(b"\0\5\x16\7")
     assert simulate.report(nodes="1:1x16Gi", pods=tmp_path)["placed"] == 1
+
+
+BELL = "a\x07"
+BY_LABELS = {"kind": "Node", "metadata": {"name": BELL, "labels": {"nvidia.com/gpu.count": "1"}}}
+
+
+def test_control_characters_in_a_file_do_not_reach_the_terminal(simulate):
+    columns = simulate.file(f"submit_time,duration,team,cards,{BELL},{BELL}\n", ".csv")
+    for said in (
+        simulate.refusal(nodes=[BY_LABELS], pods=[pod("p", gpu=1)]),
+        simulate.refusal(nodes="1:1x16Gi", pods=[pod("p", limits={f"gpuslice.io/{BELL}": "1"})]),
+        simulate.refusal(nodes="1:1x16Gi", jobs=columns),
+    ):
+        assert ("a\\x07" in said, BELL in said) == (True, False), said
+
+
+def test_a_pod_without_containers_is_refused(simulate):
+    empty = pod("p", annotations={"gpu-fraction": "0.5"}, containers=[])
+    assert "pod 1: It has no container" in simulate.refusal(nodes="1:1x16Gi", pods=[empty])

@@ -48,11 +48,15 @@ def instances_of(node: str, count: int, profile: str, total_mib: int, first: int
     ]
 
 
+def check_name(name: str) -> None:
+    if not is_name(name):
+        raise InputError(f"{quoted(name)} cannot name a node. {NAME_RULE}")
+
+
 def node(
     name: str, cards: Sequence[Card], allocatable: Mapping[str, str], links: Links = b""
 ) -> Manifest:
-    if not is_name(name):
-        raise InputError(f"{quoted(name)} cannot name a node. {NAME_RULE}")
+    check_name(name)
     resources = {"pods": "110", "ephemeral-storage": "1Ti", **allocatable}
     annotations = {}
     if cards:

@@ -94,6 +94,7 @@ def of_kind(path: Path, kind: str, warn: Callable[[str], None]) -> Iterator[Mani
 
 
 def _copy(real: NodeObject, warn: Callable[[str], None]) -> Manifest:
+    manifests.check_name(real.metadata.name)  # Before a warning prints it.
     allocatable = {k: v for k, v in real.status.allocatable.items() if not k.startswith(_NVIDIA)}
     cards, links, ignored = _inventory(real, warn)
     if ignored:

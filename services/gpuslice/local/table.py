@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpuslice.local.files import read_bytes
 from gpuslice_core.errors import InputError
-from gpuslice_core.model.text import quoted
+from gpuslice_core.model.text import plain, quoted
 
 MAX_MIB = 64
 MAX_LINES = 500_000
@@ -83,7 +83,8 @@ def _find_header(
                     raise InputError(f"{path} has more than {MAX_COLUMNS} columns, the limit.")
                 del header[MAX_COLUMNS:]  # A spreadsheet may save thousands of empty ones.
                 if twice := [name for name in header if name and header.count(name) > 1]:
-                    raise InputError(f"{path}, line {number}: two columns are named {twice[0]}.")
+                    name = plain(twice[0])
+                    raise InputError(f"{path}, line {number}: two columns are named {name}.")
                 return number, delimiter, header
     wanted = "; or ".join(", ".join(columns) for columns in forms)
     raise InputError(f"{path} has no header line with the columns {wanted}.")

@@ -92,6 +92,8 @@ def _admitted(listed: Listed, rules: Rules, warn: Callable[[str], None]) -> Pod:
     spec = replace(listed.pod.spec, node_name="", scheduler_name=names.KUBE_LANE)
     new = replace(listed.pod, spec=spec)
     try:
+        if not spec.containers:
+            raise InputError("It has no container.")
         try:
             pod = read_pod(mutate(new, rules)[0])
         except InputError as error:
@@ -106,7 +108,7 @@ def _admitted(listed: Listed, rules: Rules, warn: Callable[[str], None]) -> Pod:
         if any(abs(weight) > _MAX_WEIGHT for weight in weights):
             raise InputError(f"A preference's weight passes the limit of {_MAX_WEIGHT}.")
     except InputError as error:
-        raise InputError(f"{listed.place}: {error}") from None
+        raise InputError(plain(f"{listed.place}: {error}")) from None
     # In the stream lane, which holds gangs back, a member without a card is one like any other.
     return replace(pod, gang=replace(pod.gang, outsider=False)) if pod.gang else pod
 
