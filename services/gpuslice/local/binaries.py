@@ -31,9 +31,15 @@ async def find(bin_dir: Path | None = None, kubernetes: str = KUBERNETES) -> Pat
 
 async def install(name: str, specs: tuple[str, ...]) -> Path:
     prefix = cache_dir() / name
-    prefix.mkdir(parents=True, exist_ok=True)
     receipt, wanted = prefix / "installed.txt", "\n".join(specs)
-    with (prefix / "lock").open("w") as lock:
+    try:
+        prefix.mkdir(parents=True, exist_ok=True)
+        lock = (prefix / "lock").open("w")
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {prefix}: {error.strerror}. Set XDG_CACHE_HOME to another folder."
+        ) from None
+    with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not receipt.exists() or receipt.read_text() != wanted:
             await _download(specs, prefix)
