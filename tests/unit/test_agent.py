@@ -7,12 +7,14 @@ import pytest
 from gpuslice.agent import admission, plugin, sampling, wire_pb2
 from gpuslice.agent.discovery import Found
 from gpuslice.agent.grant import grant
-from gpuslice.agent.handover import Handover
+from gpuslice.agent.handover import Edits, Handover
 from gpuslice.agent.kubelet import Listed
+from gpuslice.agent.limits import impose
 from gpuslice.agent.view import SLOTS_PER_CARD
 from gpuslice_core.errors import InputError
 from gpuslice_core.model.assignment import Share
 from gpuslice_core.model.inventory import MAX_CARDS, Card
+from gpuslice_core.model.report import Limits
 from tests.support.builders import holder, pod
 from tests.support.desk import pod_object
 from tests.support.gpus import Gpus
@@ -66,6 +68,15 @@ def test_only_neighbours_that_hold_their_cards_count_against_a_grant():
     assert admission.vouch(new, [new, other], set(), CARDS)
     with pytest.raises(InputError, match="would overbook n-0"):
         admission.vouch(new, [new, other], {("b", "main")}, CARDS)
+
+
+def test_terms_that_a_power_cut_has_emptied_are_a_refusal_that_names_their_folder(tmp_path):
+    settings, terms = SimpleNamespace(limits_dir=tmp_path), impose.Terms(Limits.OFF, ())
+    admitted = Edits({}), pod_object(pod("p", memory="1Gi")), "main", terms, settings
+    assert impose.impose(*admitted) == Edits({})
+    (tmp_path / "p/main/terms.json").write_text("")
+    with pytest.raises(InputError, match=r"/p/main is damaged"):
+        impose.impose(*admitted)
 
 
 def test_cdi_names_the_cards_and_figures_are_safe_on_each_of_them():

@@ -76,6 +76,8 @@ def impose(edits: Edits, pod: PodObject, container: str, terms: Terms, settings:
         terms = terms_in(own)
     except OSError as error:
         raise InputError(f"The agent cannot write {own}: {error.strerror}.") from None
+    except msgspec.DecodeError:  # A power cut can leave the files empty.
+        raise InputError(f"Its folder {own} is damaged. Create the pod again.") from None
     if terms.limits is Limits.OFF:
         return edits
     _refuse_shadows(pod, container)
