@@ -12,7 +12,9 @@ from gpuslice_core.model.quantity import mebibytes, milli
 from gpuslice_core.model.resources import containers
 from gpuslice_core.model.text import quoted
 
-NOT_ENFORCED = "gpuslice books this share but, unlike {}, does not enforce it in the container."
+NOT_ENFORCED = (
+    "gpuslice books this share but, unlike {}, does not enforce it unless the node has hard limits."
+)
 # A suffix from M up, or more digits than any count has. The API server itself writes 3000 as 3k.
 _BYTES = re.compile(r"[0-9]+(\.[0-9]+)?[MGTPE]i?|[1-9][0-9]{8,}")
 

@@ -26,7 +26,7 @@ def translate(pod: PodObject, _: int) -> Translation:
             result.asks[container] = Ask(1, blocks * _BLOCK_MIB, core)
             result.warnings.append(NOT_ENFORCED.format("gpu-manager"))
     if _CEILING in pod.metadata.annotations:
-        result.warnings.append(f"{_CEILING} has no effect: compute is not capped.")
+        result.warnings.append(f"{_CEILING} has no effect.")
     return result
 
 
