@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 
-from gpuslice.doctor.finding import Finding, some
+from gpuslice.doctor.finding import Finding
 from gpuslice.doctor.platform import NO_RUNTIME_CLASS
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube import listing, pods, webhooks
@@ -13,6 +13,7 @@ from gpuslice_core.model import names
 from gpuslice_core.model.node import PASSING_TAINTS, read_node
 from gpuslice_core.model.objects import NodeObject, Object, PodObject
 from gpuslice_core.model.selectors import NodeRules
+from gpuslice_core.model.text import some_of
 
 _POLICIES = {"gpuslice-agent", "gpuslice-assignment", "gpuslice-binding", "gpuslice-lanes"}
 _REACH = (
@@ -29,8 +30,8 @@ async def check(
     api: Api, nodes: Sequence[NodeObject], found: Installation | None, has_policies: bool
 ) -> AsyncIterator[Finding]:
     """Without `found` the services run outside, and nothing may advise a second ledger."""
-    verdict, routed = await _dry_run(api, found)
-    yield verdict
+    outcome, routed = await _dry_run(api, found)
+    yield outcome
     for finding in _as_admitted(routed, nodes, found) if routed else ():
         yield finding
     if has_policies and found:
@@ -87,7 +88,7 @@ def _as_admitted(
         if node.cards
     ]
     if barriers and all(barriers):
-        keys = some(sorted(set().union(*barriers)))
+        keys = some_of(sorted(set().union(*barriers)))
         message = f"Every GPU node has a taint that GPU pods are not made to tolerate: {keys}."
         fix = "Add it to the chart's gpuTolerations (the webhook's --toleration), or to each pod."
         yield Finding("webhook", "warning", message, fix)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from gpuslice.doctor.finding import Finding, Level, some
+from gpuslice.doctor.finding import Finding, Level
 from gpuslice_core.kube import listing
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import NotFound
@@ -14,6 +14,7 @@ from gpuslice_core.kube.version import Version
 from gpuslice_core.model import names
 from gpuslice_core.model.objects import PodObject
 from gpuslice_core.model.record import Record
+from gpuslice_core.model.text import some_of
 
 _SILENCE = timedelta(minutes=2)  # Long enough to allow for this machine's clock.
 
@@ -43,7 +44,9 @@ async def check(api: Api, version: Version, found: Installation) -> AsyncIterato
     waiting = f"spec.schedulerName={names.KUBE_LANE},spec.nodeName="
     pods = listing.each(api, listing.PODS, fieldSelector=waiting)
     if ignored := [str(pod.ref) async for pod in pods if _is_ignored(pod)]:
-        yield Finding("kube-lane", "error", f"No kube-scheduler has tried {some(ignored)}.", logs)
+        yield Finding(
+            "kube-lane", "error", f"No kube-scheduler has tried {some_of(ignored)}.", logs
+        )
 
 
 def _skew(container: Container, version: Version, found: Installation) -> Iterator[Finding]:

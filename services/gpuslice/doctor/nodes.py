@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
 
-from gpuslice.doctor.finding import Finding, Level, some
+from gpuslice.doctor.finding import Finding, Level
 from gpuslice.doctor.platform import OPERATOR_LABEL
 from gpuslice_core.dialects import TRANSLATED_BY_DEFAULT
 from gpuslice_core.kube import listing, slices
@@ -13,7 +13,7 @@ from gpuslice_core.model.inventory import read_with_links
 from gpuslice_core.model.node import Node, looks_like_gpu_node, read_node
 from gpuslice_core.model.objects import NodeObject
 from gpuslice_core.model.rivals import DRA_DRIVER, mig_resources, rival_resources
-from gpuslice_core.model.text import counted
+from gpuslice_core.model.text import counted, some_of
 
 _PUBLISH = "See that the agent runs there: kubectl get pods -A -l app.kubernetes.io/component=agent"
 _REPAIR = "See `nvidia-smi -q` and the kernel log on the node. It reopens by itself."
@@ -46,7 +46,7 @@ async def check(api: Api, nodes: Sequence[NodeObject], installed: bool) -> Async
         fix = said or (_PUBLISH if installed else "The agent publishes them once it is installed.")
         yield Finding("nodes", "error" if broken else "warning", "No node offers a card.", fix)
     for (name, level, what, fix), where in complaints.items():
-        yield Finding(name, level, f"{some(where)}: {what}.", fix)
+        yield Finding(name, level, f"{some_of(where)}: {what}.", fix)
     if not any(name == "plugins" for name, *_ in complaints):
         yield Finding("plugins", "ok", "No other GPU plugin offers cards.")
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from gpuslice.doctor.finding import Finding, some
+from gpuslice.doctor.finding import Finding
 from gpuslice_core.dialects import DIALECTS, TRANSLATED_BY_DEFAULT, nvidia
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube import listing, pods
@@ -13,6 +13,7 @@ from gpuslice_core.kube.errors import Refused
 from gpuslice_core.model import names
 from gpuslice_core.model.objects import Object
 from gpuslice_core.model.record import Record
+from gpuslice_core.model.text import some_of
 
 _THEIRS = {resource for dialect in DIALECTS.values() for resource in dialect.resources}
 
@@ -39,8 +40,8 @@ async def check(api: Api) -> AsyncIterator[Finding]:
             yield Finding(
                 "quotas",
                 "warning",
-                f"The GPU quota of {some(unlimited)} does not count pods that gpuslice takes over: "
-                f"it is on {resource}.",
+                f"The GPU quota of {some_of(unlimited)} does not count pods that gpuslice takes "
+                f"over: it is on {resource}.",
                 f"Add requests.{instead} to it.",
             )
 

@@ -49,6 +49,10 @@ class _Pod(Object, frozen=True):
     status: Status = Status()
 
     @property
+    def is_agent(self) -> bool:
+        return self.metadata.labels.get(_COMPONENT) == "agent"
+
+    @property
     def ready(self) -> bool:
         return any((c.type, c.status) == ("Ready", "True") for c in self.status.conditions)
 
@@ -66,8 +70,8 @@ class Services:
             async for pod in listing.each(self._api, kind, labelSelector=OURS)
             if not pod.metadata.deletion_timestamp and pod.status.phase != "Failed"
         ]
-        agents = [pod for pod in pods if pod.metadata.labels.get(_COMPONENT) == "agent"]
-        others = [p for p in pods if p.metadata.namespace == namespace and p not in agents]
+        agents = [pod for pod in pods if pod.is_agent]
+        others = [pod for pod in pods if pod.metadata.namespace == namespace and not pod.is_agent]
         # There may be thousands of agents, so only some of those that are not ready are asked.
         unready = [pod for pod in agents if not pod.ready]
         self.any_found |= bool(others)

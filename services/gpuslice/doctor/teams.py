@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncIterator
 
-from gpuslice.doctor.finding import Finding, some
+from gpuslice.doctor.finding import Finding
 from gpuslice.survey.teams import report
 from gpuslice_core.kube import listing
 from gpuslice_core.kube.api import Api
 from gpuslice_core.model import names
 from gpuslice_core.model.budget import read_budgets, read_namespace
-from gpuslice_core.model.text import counted
+from gpuslice_core.model.text import counted, some_of
 from gpuslice_core.model.typos import typos
 
 
@@ -28,6 +28,6 @@ async def check(api: Api) -> AsyncIterator[Finding]:
         yield Finding("teams", "warning", concern.message, concern.fix)
     if not found.warnings:
         borrowing = [t.team for t in found.teams if any(pool.borrowed_mib for pool in t.pools)]
-        beyond = f" Using more than the guarantee: {some(borrowing)}." if borrowing else ""
+        beyond = f" Using more than the guarantee: {some_of(borrowing)}." if borrowing else ""
         message = f"The pool can meet the budgets of {counted(len(budgets), 'team')}.{beyond}"
         yield Finding("teams", "ok", message)
