@@ -21,7 +21,8 @@ COMPUTE = Gauge(
 # Amounts by pod UID, then by card. The UID is empty for the processes of no known pod.
 ByPod = dict[str, Counter[str]]
 
-# Either is in a process's cgroup path, by the driver. systemd writes a UID with underscores.
+# A process's cgroup path holds its pod's UID or its container's id, depending on the cgroup driver.
+# systemd writes a UID with underscores.
 _IDS = re.compile(r"(?<=pod)[0-9a-f_-]{36}|[0-9a-f]{64}")
 
 
@@ -33,14 +34,19 @@ def ids_of_process(pid: int, proc: Path = Path("/proc")) -> list[str] | None:
     return None
 
 
+def container_ids(pod: PodObject) -> dict[str, str]:
+    """By name, for the containers that were created. An id comes without its runtime's scheme."""
+    statuses = pod.status.container_statuses + pod.status.init_container_statuses
+    return {s.name: s.container_id.rpartition("/")[2] for s in statuses if s.container_id}
+
+
 def by_pod(
     pods: Mapping[str, PodObject], amounts: Mapping[tuple[str, int], int]
 ) -> tuple[ByPod, Counter[str]]:
     """From amounts by card and pid. Also, by card, those of processes that cannot be seen."""
-    owners: dict[str, str] = {}
-    for uid, pod in pods.items():
-        statuses = pod.status.container_statuses + pod.status.init_container_statuses
-        owners |= {uid: uid} | {s.container_id.rpartition("/")[2]: uid for s in statuses}
+    owners = {
+        each: uid for uid, pod in pods.items() for each in (uid, *container_ids(pod).values())
+    }
     traced: ByPod = {}
     untraced = Counter[str]()
     for (card, pid), amount in amounts.items():

@@ -11,7 +11,7 @@ import structlog
 
 from gpuslice.agent import admission, kubelet
 from gpuslice.agent.blocking import in_thread
-from gpuslice.agent.discovery import Discovery, DriverCameLate
+from gpuslice.agent.discovery import Discovery, DriverCameLate, Found
 from gpuslice.agent.limits.inspector import Inspector
 from gpuslice.agent.nvml import Nvml
 from gpuslice.agent.plugin import Plugin
@@ -122,20 +122,22 @@ class Agent:
 
     async def _scan(self, pulse: Pulse) -> None:
         view = self._view
+
+        def note(found: Found) -> None:
+            view.found, view.scanned = found, True
+            view.changed.set()
+            pulse.ok()
+
+        def close_the_cards() -> None:
+            note(view.found.closed("NVML does not answer"))
+
         while True:
-            scan = in_thread(self._discovery.scan)
-            while not (await asyncio.wait([scan], timeout=_WEDGED))[0]:
-                view.found, view.scanned = view.found.closed("NVML does not answer"), True
-                view.changed.set()
-                pulse.ok()  # A restart would only hang again.
             try:
-                view.found, view.scanned = scan.result(), True
+                note(await _patiently(self._discovery.scan, close_the_cards))
             except DriverCameLate:
                 log.info("restarting, to be given the driver that has arrived")
                 signal.raise_signal(signal.SIGTERM)
                 return
-            view.changed.set()
-            pulse.ok()
             await asyncio.sleep(view.settings.poll)
 
     async def _measure(self, pulse: Pulse) -> None:
@@ -144,8 +146,8 @@ class Agent:
             pulse.ok()
             if view.found.cards and view.pods.listed:
                 pods = dict(view.pods.items)  # As they were before they were measured.
-                memory = await _patiently(self._nvml.processes, pulse)
-                work = await _patiently(self._nvml.work, pulse)
+                memory = await _patiently(self._nvml.processes, pulse.ok)
+                work = await _patiently(self._nvml.work, pulse.ok)
                 await self._usage.review(memory)
                 if view.node and view.complete:
                     samples = sample(pods, memory, work)
@@ -162,14 +164,14 @@ class Agent:
             pulse.ok()
             if view.pods.listed:
                 pods = dict(view.pods.items)
-                view.limited = await _patiently(partial(self._inspector.inspect, pods), pulse)
+                view.limited = await _patiently(partial(self._inspector.inspect, pods), pulse.ok)
                 await self._inspector.tell(view.api, pods, view.limited)
             await asyncio.sleep(view.settings.poll)
 
 
-async def _patiently(call: Callable[[], _T], pulse: Pulse) -> _T:
-    """If NVML hangs, the scan closes the cards. A restart would only hang again."""
+async def _patiently(call: Callable[[], _T], while_wedged: Callable[[], None]) -> _T:
+    """Outwait an NVML that hangs: a restart would only hang again."""
     result = in_thread(call)
     while not (await asyncio.wait([result], timeout=_WEDGED))[0]:
-        pulse.ok()
+        while_wedged()
     return result.result()

@@ -103,9 +103,7 @@ def _links(joined: tuple[tuple[int, Link | None], ...]) -> Links:
     return pack([link or read_link("SYS") for link in within])
 
 
-async def create_all(
-    api: Api, path: str, objects: Iterable[Manifest], done: Callable[[], None] = lambda: None
-) -> None:
+async def create_all(api: Api, path: str, objects: Iterable[Manifest]) -> None:
     """Create the objects, several at a time and nearly in order. One that exists is left alone."""
     queue = iter(objects)
 
@@ -116,7 +114,6 @@ async def create_all(
                     await retrying()(api.send, "POST", path, manifest)
             except Refused as refusal:
                 raise InputError(f"The API server refused it: {refusal}") from None
-            done()
 
     async with asyncio.TaskGroup() as group:
         for _ in range(16):

@@ -12,6 +12,7 @@ from gpuslice.agent.host import Host
 from gpuslice.agent.limits import folder, impose, tally
 from gpuslice.agent.limits.impose import Terms
 from gpuslice.agent.nvml import Nvml
+from gpuslice.agent.sampling import container_ids
 from gpuslice.agent.settings import Settings
 from gpuslice_core.kube import events
 from gpuslice_core.kube.api import Api
@@ -49,7 +50,7 @@ class Inspector:
     def inspect(self, pods: Mapping[str, PodObject]) -> dict[str, Limit]:
         """By UID. It may block."""
         found = {uid: _weakest(own) for uid, p in pods.items() if (own := [*self._containers(p)])}
-        self._started = {each for pod in pods.values() for each in _container_ids(pod).values()}
+        self._started = {each for pod in pods.values() for each in container_ids(pod).values()}
         self._cgroups = {key: path for key, path in self._cgroups.items() if key in self._started}
         self._remove_folders(pods)
         return found
@@ -73,7 +74,7 @@ class Inspector:
 
     def _containers(self, pod: PodObject) -> Iterator[Limit]:
         """Those that share a card. One that has only just started has yet to load anything."""
-        ids = _container_ids(pod)
+        ids = container_ids(pod)
         for request in read_booking(pod).requests:
             is_over = request.role is Role.INIT and pod.status.phase != "Pending"
             if not (request.whole or is_over) and ids.get(request.container) in self._started:
@@ -110,11 +111,6 @@ class Inspector:
         for uid, since in self._gone_since.items():
             if now - since > _POLLS_UNTIL_REMOVAL * self._settings.poll:
                 shutil.rmtree(root / uid, ignore_errors=True)
-
-
-def _container_ids(pod: PodObject) -> dict[str, str]:
-    statuses = pod.status.container_statuses + pod.status.init_container_statuses
-    return {s.name: s.container_id.rpartition("/")[2] for s in statuses if s.container_id}
 
 
 def _weakest(limits: list[Limit]) -> Limit:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from gpuslice.simulate.jobs.cluster import Cluster
 from gpuslice.simulate.jobs.job import Outcome, Unfinished
+from gpuslice_core.metering.counters import part_of
 from gpuslice_core.model.entries import NodeEntry, Waiting
 from gpuslice_core.model.eviction import Mode, Order
 from gpuslice_core.model.gang import Membership
@@ -133,8 +134,8 @@ class Driver:
         attempt, cards = self._attempts[placement.uid], self._cards[placement.node]
         attempt.nodes[placement.uid], self._changed_at = placement.node, self._now
         for uuid, held in placement.booking.cards.items():
-            share = max(held.memory_mib / (card := cards[uuid]).memory_mib, held.compute / 100)
-            attempt.cards[card.model] = attempt.cards.get(card.model, 0) + share
+            card = cards[uuid]
+            attempt.cards[card.model] = attempt.cards.get(card.model, 0) + part_of(card, held)
         if len(attempt.nodes) == len(attempt.members):
             attempt.started, outcome = self._now, attempt.outcome
             end = self._now + max(outcome.job.duration - outcome.saved, 0)
