@@ -265,10 +265,8 @@ class Card:
 
     def switch_links(self) -> int:
         """How many active links end at an NVSwitch."""
-        name, active = (
-            "nvmlDeviceGetNvLinkRemoteDeviceType",
-            filter(self._is_active, range(_MAX_LINKS)),
-        )
+        name = "nvmlDeviceGetNvLinkRemoteDeviceType"
+        active = filter(self._is_active, range(_MAX_LINKS))
         return sum(self._nvml.number(name, self._handle, n) == _FAR_END_SWITCH for n in active)
 
     def reaches_by_nvlink(self, other: "Card") -> bool:

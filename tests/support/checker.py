@@ -196,10 +196,8 @@ def gangs_waiting_but_fitting(nodes, pods, nominations=()):
     fitting = [set(waiting_but_fitting([n], pods, nominations)) for n in nodes] if gangs else []
     found = []
     for name, members in gangs.items():
-        key, names = (
-            annotation(members[0], "gang-topology"),
-            {m["metadata"]["name"] for m in members},
-        )
+        key = annotation(members[0], "gang-topology")
+        names = {member["metadata"]["name"] for member in members}
         domains = Counter(
             node["metadata"]["labels"].get(key) if key else "any"
             for node, there in zip(nodes, fitting, strict=True)

@@ -1,3 +1,5 @@
+"""Programs and privileges that only some tests need."""
+
 import os
 import shutil
 

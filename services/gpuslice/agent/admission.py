@@ -42,10 +42,13 @@ def unserved(pod: PodObject, served: Served) -> dict[str, int]:
 def candidates(
     pods: Iterable[PodObject], listed: Sequence[Listed], served: Served, slots: int
 ) -> Iterator[Candidate]:
-    """More than one means that the API server has yet to hear of a pod that was just refused."""
+    """The containers that the call may be for.
+
+    There are several only while the API server has yet to hear of a pod that was just refused.
+    """
     for pod in pods:
         lacking, name = unserved(pod, served), (pod.metadata.namespace, pod.metadata.name)
-        # A listed pod whose containers are served when this one's are not only shares its name.
+        # The list has no UIDs. An entry that has cards where this pod lacks them is a namesake.
         if lacking and any(k[:2] == name and k.served.isdisjoint(lacking) for k in listed):
             container, wanted = next(iter(lacking.items()))
             if wanted == slots:

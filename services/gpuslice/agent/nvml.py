@@ -92,7 +92,8 @@ class Nvml:
         self._sampled_at: dict[str, int] = {}  # By card, in NVML's microseconds.
         self._watched: set[str] = set()
         self._deaf: dict[str, str] = {}
-        self._spoilers: set[str] = set()  # Another try would cost the others their events again.
+        # Cards whose registration broke the event set. Trying again would break it again.
+        self._spoilers: set[str] = set()
 
     def read(self, library: Path | None = None) -> list[Reading]:
         """The cards, and then their MIG instances.

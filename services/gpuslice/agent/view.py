@@ -17,7 +17,7 @@ from gpuslice_core.model.report import Layer, Limit, Limits, Report
 from gpuslice_core.model.resources import amounts, pod_resources
 from gpuslice_core.model.rivals import DRA_DRIVER, mig_resources, rival_resources
 
-# Slots are no limit that is meant to bind, and the kubelet frees them later than the ledger does.
+# Slots must never run out before a card does, and the kubelet frees them later than the ledger.
 SLOTS_PER_CARD = 256
 
 
@@ -48,7 +48,7 @@ class View:
 
     @property
     def complete(self) -> bool:
-        """Nothing is offered sooner: a card could be in other hands."""
+        """All sources have been read. Until then a card might be in use, so none is offered."""
         measured = self.outside_mib is not None or not any(c.healthy for c in self.found.cards)
         listed = self.pods.listed and self.dra_slices.listed and self.node is not None
         exemptions = self.namespaces.listed or self.settings.limits is Limits.OFF

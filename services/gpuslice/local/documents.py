@@ -100,7 +100,7 @@ def _parse(content: bytes, tally: Tally) -> list[Any]:
 
 
 def _normalise(parent: dict[str, Any] | list[Any], depth: int, of_quantities: bool = False) -> None:
-    """In place, since a copy would double the memory. JSON meets its last two limits here."""
+    """In place, since a copy would double the memory. Also checks JSON's depth and digits."""
     if depth > MAX_DEPTH:
         raise InputError(_TOO_DEEP)
     if isinstance(parent, dict):

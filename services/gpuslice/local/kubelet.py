@@ -99,17 +99,15 @@ class Kubelet:
         while True:
             pulse.ok()
             await asyncio.sleep(_POLL)
-            pods, by_node = (
-                dict(self._pods.items),
-                defaultdict[str, dict[str, dict[str, Sample]]](dict),
-            )
-            for uid, pod in pods.items():
+            live = dict(self._pods.items)
+            by_node = defaultdict[str, dict[str, dict[str, Sample]]](dict)
+            for uid, pod in live.items():
                 if samples := use.samples_of(pod):
                     by_node[pod.spec.node_name][uid] = samples
             for name, node in list(self._nodes.items.items()) if self._pods.listed else ():
                 if name in by_node or name in meters:
                     namespaces = self._namespaces.items
-                    await meters[name].update(node, pods, namespaces, by_node[name], time.time())
+                    await meters[name].update(node, live, namespaces, by_node[name], time.time())
 
     async def _beat(self, pulse: Pulse) -> None:
         await create_all(self._api, listing.NODES.path, self._to_create)
@@ -122,11 +120,8 @@ class Kubelet:
             pulse.ok()
             await asyncio.sleep(_HEARTBEAT_SECONDS)
             for name in list(self._nodes.items):
-                patch = {
-                    "status": {
-                        "conditions": [{"type": "Ready", "lastHeartbeatTime": pods.timestamp()}]
-                    }
-                }
+                beat = {"type": "Ready", "lastHeartbeatTime": pods.timestamp()}
+                patch = {"status": {"conditions": [beat]}}
                 with suppress(ApiError):
                     await self._api.send("PATCH", f"{nodes.path(name)}/status", patch)
                 pulse.ok()

@@ -42,8 +42,8 @@ def as_given(
     simulation = Simulation(inputs, policy)
     outcome = simulation.run(inputs.pods, progress, gangs=True)
     snapshot, unplaced, ran = simulation.snapshot, outcome.unplaced, set(inputs.placed_again)
-    hosts = snapshot.nodes.values()
-    used = sum(any(booking.cards for booking in host.bookings.values()) for host in hosts)
+    infos = snapshot.nodes.values()
+    used = sum(any(booking.cards for booking in info.bookings.values()) for info in infos)
     commonest = sorted(simulation.reasons(unplaced).items(), key=lambda r: -len(r[1]))[:10]
     summary = _summary(inputs, simulation, policy, [outcome], [_by_model(simulation)])
     summary["running"]["unplaced"] = sum(pod.ref in ran for pod in unplaced)

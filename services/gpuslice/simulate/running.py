@@ -32,7 +32,7 @@ def forget_outside_use(nodes: Mapping[str, NodeEntry], with_cards: Iterable[PodO
 
 
 def keep(nodes: Mapping[str, NodeEntry], running: Sequence[Running]) -> set[int]:
-    """Book them. Returns the positions of those whose node is not given, or lacks the room.
+    """Book each pod on its node. Returns the positions of those whose node is missing or full.
 
     No filter is asked: a cordon or a taint that came after the pod does not move it.
     """

@@ -49,7 +49,7 @@ def server(
             request = decode(await call.read(), _Review).request
         except InputError as error:
             raise web.HTTPBadRequest(text=f"This is no AdmissionReview: {error}") from None
-        response = {"uid": request.uid} | await _verdict(api, request, rules, limits)
+        response = {"uid": request.uid} | await _response(api, request, rules, limits)
         reply = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
         return web.json_response(reply | {"response": response})
 
@@ -65,7 +65,7 @@ def server(
     return serve
 
 
-async def _verdict(api: Api, request: _Request, rules: Rules, limits: Limits) -> dict[str, Any]:
+async def _response(api: Api, request: _Request, rules: Rules, limits: Limits) -> dict[str, Any]:
     try:
         pod, exposed = decode(request.object, PodObject), decode(request.object, exposure.Pod)
         if request.operation == "UPDATE":
@@ -89,9 +89,9 @@ async def _verdict(api: Api, request: _Request, rules: Rules, limits: Limits) ->
 
 
 def _allowed(pod: PodObject, mutated: PodObject) -> dict[str, Any]:
-    verdict: dict[str, Any] = {"allowed": True}
+    response: dict[str, Any] = {"allowed": True}
     if changes := list(patch(pod, mutated)):
-        verdict["patchType"] = "JSONPatch"
-        verdict["patch"] = b64encode(msgspec.json.encode(changes)).decode()
+        response["patchType"] = "JSONPatch"
+        response["patch"] = b64encode(msgspec.json.encode(changes)).decode()
     REVIEWS.labels("changed" if changes else "unchanged").inc()
-    return verdict
+    return response

@@ -85,7 +85,7 @@ class Counters(Collector):
         series.counted_to = end
 
     def close(self) -> None:
-        """Count on in new series."""
+        """End all series. Whatever is counted next starts new ones."""
         self._open.clear()
 
     def collect(self) -> Iterator[CounterMetricFamily]:

@@ -34,7 +34,7 @@ def _news(report: Report) -> object:
 
 
 def _has_moved(new: Use, old: Use) -> bool:
-    """Any higher peak has, since a smaller request is suggested from it."""
+    """Any rise of the memory peak counts, since a smaller request is suggested from that peak."""
     least = max(_LEAST_MIB, _LEAST_PART * old.memory_mib)
     return (
         new.peak_mib > old.peak_mib

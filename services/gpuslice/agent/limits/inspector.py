@@ -73,7 +73,10 @@ class Inspector:
         self._told = set(due)
 
     def _containers(self, pod: PodObject) -> Iterator[Limit]:
-        """Those that share a card. One that has only just started has yet to load anything."""
+        """The limit of each container that shares a card.
+
+        A new container is left for the next inspection, since it has yet to load anything.
+        """
         ids = container_ids(pod)
         for request in read_booking(pod).requests:
             is_over = request.role is Role.INIT and pod.status.phase != "Pending"
@@ -104,7 +107,7 @@ class Inspector:
         return all(limit and limit <= terms.driver_mib for limit in limits)
 
     def _remove_folders(self, pods: Mapping[str, PodObject]) -> None:
-        """Only those that are named like a UID, should the flag name a folder with other things."""
+        """Of pods that are gone. Only names like a UID count: --limits-dir may hold more."""
         now, root = time.monotonic(), self._settings.limits_dir
         gone = {each.name for each in root.glob("????????-????-????-????-????????????")} - set(pods)
         self._gone_since = {uid: self._gone_since.get(uid, now) for uid in gone}

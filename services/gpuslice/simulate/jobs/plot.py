@@ -39,7 +39,7 @@ def svg(run: Run) -> str:
 
 
 def means(stretches: list[tuple[float, float, float]], edges: Series) -> Series:
-    """Each stretch is a start, an end and an amount. Their mean sum between each two edges."""
+    """The mean total between each two edges. A stretch is a start, an end and an amount."""
     starts, ends, amounts = np.array(stretches or [(0, 0, 0)], np.float64).T
     order = np.argsort(times := np.concatenate([starts, ends]))
     times, levels = times[order], np.concatenate([amounts, -amounts])[order].cumsum()
