@@ -12,6 +12,7 @@ from gpuslice.agent.host import Host
 from gpuslice.agent.limits import folder, impose, tally
 from gpuslice.agent.limits.impose import Terms
 from gpuslice.agent.nvml import Nvml
+from gpuslice.agent.sampling import container_ids
 from gpuslice.agent.settings import Settings
 from gpuslice_core.kube import events
 from gpuslice_core.kube.api import Api
@@ -49,7 +50,7 @@ class Inspector:
     def inspect(self, pods: Mapping[str, PodObject]) -> dict[str, Limit]:
         """By UID. It may block."""
         found = {uid: _weakest(own) for uid, p in pods.items() if (own := [*self._containers(p)])}
-        self._started = {each for pod in pods.values() for each in _container_ids(pod).values()}
+        self._started = {each for pod in pods.values() for each in container_ids(pod).values()}
         self._cgroups = {key: path for key, path in self._cgroups.items() if key in self._started}
         self._remove_folders(pods)
         return found
@@ -72,8 +73,11 @@ class Inspector:
         self._told = set(due)
 
     def _containers(self, pod: PodObject) -> Iterator[Limit]:
-        """Those that share a card. One that has only just started has yet to load anything."""
-        ids = _container_ids(pod)
+        """The limit of each container that shares a card.
+
+        A new container is left for the next inspection, since it has yet to load anything.
+        """
+        ids = container_ids(pod)
         for request in read_booking(pod).requests:
             is_over = request.role is Role.INIT and pod.status.phase != "Pending"
             if not (request.whole or is_over) and ids.get(request.container) in self._started:
@@ -103,18 +107,13 @@ class Inspector:
         return all(limit and limit <= terms.driver_mib for limit in limits)
 
     def _remove_folders(self, pods: Mapping[str, PodObject]) -> None:
-        """Only those that are named like a UID, should the flag name a folder with other things."""
+        """Of pods that are gone. Only names like a UID count: --limits-dir may hold more."""
         now, root = time.monotonic(), self._settings.limits_dir
         gone = {each.name for each in root.glob("????????-????-????-????-????????????")} - set(pods)
         self._gone_since = {uid: self._gone_since.get(uid, now) for uid in gone}
         for uid, since in self._gone_since.items():
             if now - since > _POLLS_UNTIL_REMOVAL * self._settings.poll:
                 shutil.rmtree(root / uid, ignore_errors=True)
-
-
-def _container_ids(pod: PodObject) -> dict[str, str]:
-    statuses = pod.status.container_statuses + pod.status.init_container_statuses
-    return {s.name: s.container_id.rpartition("/")[2] for s in statuses if s.container_id}
 
 
 def _weakest(limits: list[Limit]) -> Limit:
