@@ -23,8 +23,11 @@ class Freed(NamedTuple):
 
 
 def defragment(snapshot: Snapshot, most_moves: int, now: float) -> Iterator[Freed]:
-    """The cards that take the fewest moves first. Pods go only to cards that are in use, and keep
-    their model: a move that nobody waits for must not slow a pod down."""
+    """The cards that take the fewest moves come first.
+
+    Pods go only to cards that are in use. They keep their model, since a move that nobody waits
+    for must not slow a pod down.
+    """
     draft = Draft(snapshot)
     for info in snapshot.nodes.values():
         for uuid in info.free.cards.keys() - _tenants(info).keys():
@@ -70,6 +73,7 @@ def _clear(
 
 
 def _close(draft: Draft, node: str, uuid: str) -> None:
+    """Books the whole card for nobody, so that no pod is moved to it."""
     draft.book(node, uuid, Booking("/", 0, {}, cards={uuid: Charge(0, 100, whole=True)}))
 
 

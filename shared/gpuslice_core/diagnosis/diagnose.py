@@ -1,4 +1,4 @@
-"""The long answer to why one pod waits. explain.py has the short one, for its condition."""
+"""The long answer to why one pod waits. Its condition has the short one, from filter/explain.py."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -28,8 +28,6 @@ from gpuslice_core.scheduling.state.node_info import NodeInfo
 from gpuslice_core.scheduling.state.overlay import Overlay
 from gpuslice_core.scheduling.state.room import Space
 from gpuslice_core.scheduling.state.snapshot import Snapshot
-
-__all__ = ["Diagnosis", "Near", "Reason", "Verdict", "diagnose"]
 
 _NEAREST = 5
 _NODES_TRIED = 10
@@ -102,9 +100,12 @@ def _held_by_limit(snapshot: Snapshot, pod: Pod) -> Diagnosis | None:
     if not (limit := Fitter(snapshot, Waiting(pod)).limit):
         return None
     team = limit.team
-    raising = f"Have the limit raised: gpuslice teams set {pod.needs.namespace} --limit ..."
     if beyond := limit.beyond():
-        return Diagnosis(Verdict.NEVER, f"It can never run. {beyond}", help=[raising])
+        return Diagnosis(
+            Verdict.NEVER,
+            f"It can never run. {beyond}",
+            help=remedies.for_limit(pod, is_too_large=True),
+        )
     kinds = reach(snapshot, Waiting(pod)).keys()
     if not kinds or kinds - limit.closed.keys():
         return None
@@ -115,7 +116,7 @@ def _held_by_limit(snapshot: Snapshot, pod: Pod) -> Diagnosis | None:
         f"It has to wait for its team's limit: {team.name} uses {format_figure(used)}, and may use "
         f"{format_figure(most)}. Nothing is evicted for that.",
         _reasons(snapshot, pod),
-        help=["End other pods of the team.", raising],
+        help=remedies.for_limit(pod, is_too_large=False),
     )
 
 
@@ -133,7 +134,7 @@ def _mendable(snapshot: Snapshot, pod: Pod) -> list[str]:
 
 
 def _lacks_company(empty: Snapshot, pod: Pod) -> str:
-    """Emptying the cluster takes away the pods that this one must be near."""
+    """Whether only its pod affinity fails: an empty cluster lacks the pods that it must be near."""
     rules = pod.needs.pod_rules
     alone = replace(pod, needs=replace(pod.needs, pod_rules=replace(rules, affinity=())))
     if rules.affinity and anywhere(empty, alone):
@@ -151,13 +152,13 @@ def _held_back(snapshot: Snapshot, nodes: Collection[str]) -> str:
 
 
 def _easiest(snapshot: Snapshot, nodes: Collection[str]) -> list[NodeInfo]:
-    """The closed ones that need the fewest fixes."""
+    """Of these nodes, the closed ones that need the fewest fixes."""
     efforts = sorted((remedies.effort(fixes(snapshot.nodes[name])), name) for name in nodes)
     return [snapshot.nodes[name] for effort, name in efforts if any(effort)][:_NODES_TRIED]
 
 
 def _all_at_once(snapshot: Snapshot, pod: Pod) -> str:
-    """The reasons count each node once, which hides that it fails in several ways."""
+    """Names the node that fails in the fewest ways. The reasons give only one for each node."""
     fitter = Fitter(snapshot, Waiting(pod))
     found = [
         *fitter.by_node,

@@ -30,7 +30,7 @@ _POD_RULES = {
 
 
 def edits(snapshot: Snapshot, pod: Pod) -> Iterator[str]:
-    """Each is enough by itself."""
+    """Each change is enough by itself."""
     needs, rules = pod.needs, pod.needs.rules
 
     def fits(**changed: Any) -> bool:

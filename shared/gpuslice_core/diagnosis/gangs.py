@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
+from gpuslice_core.diagnosis import remedies
 from gpuslice_core.diagnosis.diagnose import diagnose
 from gpuslice_core.diagnosis.findings import Diagnosis, GangState, GangView, Verdict
 from gpuslice_core.model import names
@@ -14,8 +15,6 @@ from gpuslice_core.scheduling.gang.explain import explain_gang, where_stuck
 from gpuslice_core.scheduling.queue.gang_room import GangRoom, past_limit
 from gpuslice_core.scheduling.queue.muster import Muster
 from gpuslice_core.scheduling.state.snapshot import Snapshot
-
-__all__ = ["GangState", "GangView", "diagnose_gang", "gang_views"]
 
 
 def gang_views(snapshot: Snapshot, waiting: Iterable[Pod]) -> dict[str, GangView]:
@@ -29,8 +28,12 @@ def gang_views(snapshot: Snapshot, waiting: Iterable[Pod]) -> dict[str, GangView
 
 def _view(snapshot: Snapshot, key: str, waiting: Sequence[Pod]) -> GangView | None:
     running = snapshot.gangs.running(key)
-    said = [(p.booking.namespace, p.booking.gang) for p in running[:1]]
-    namespace, member = (said or [(p.needs.namespace, p.gang) for p in waiting] or [("", None)])[0]
+    if running:
+        namespace, member = running[0].booking.namespace, running[0].booking.gang
+    elif waiting:
+        namespace, member = waiting[0].needs.namespace, waiting[0].gang
+    else:
+        return None
     if not member or not ((terms := snapshot.catalog.terms_of(member)).size > 1 or terms.problem):
         return None
     if not snapshot.gangs.has_started(key):
@@ -69,11 +72,9 @@ def _diagnose(snapshot: Snapshot, gang: Muster, leaving: Collection[str]) -> Dia
         )
         return Diagnosis(Verdict.WAIT, gang.problem, help=[advice])
     if limit := past_limit(snapshot, gang):
-        raising = f"gpuslice teams set {gang.lead.pod.needs.namespace} --limit ..."
-        is_never = past_limit(snapshot, gang, alone=True)
-        steps = ["End other pods of the team."] * (not is_never)
-        verdict = Verdict.NEVER if is_never else Verdict.WAIT
-        return Diagnosis(verdict, limit, help=[*steps, f"Have the limit raised: {raising}"])
+        is_too_large = bool(past_limit(snapshot, gang, alone=True))
+        verdict = Verdict.NEVER if is_too_large else Verdict.WAIT
+        return Diagnosis(verdict, limit, help=remedies.for_limit(gang.lead.pod, is_too_large))
     assembly = assemble(snapshot, room := GangRoom(snapshot, gang))
     if assembly and not assembly.next_member:
         nodes = some_of(sorted({each.node for each in assembly.placements}))

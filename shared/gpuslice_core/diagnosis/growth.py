@@ -57,9 +57,8 @@ def growth(
     soon = Snapshot(snapshot.catalog)
     for name, info in snapshot.nodes.items():
         entry, going = started.get(name) or info.entry(), leaving(info)
-        soon.put(
-            name, NodeEntry(entry.node, {u: b for u, b in entry.bookings.items() if u not in going})
-        )
+        staying = {uid: booking for uid, booking in entry.bookings.items() if uid not in going}
+        soon.put(name, NodeEntry(entry.node, staying))
     trial = _Trial(soon, kinds, policy, waiting)
     placed = trial.run()
     found.needed |= trial.added

@@ -18,10 +18,19 @@ from gpuslice_core.scheduling.state.snapshot import Snapshot
 _Step = TypeVar("_Step")
 
 
+def for_limit(pod: Pod, is_too_large: bool) -> list[str]:
+    """For a unit that its team's limit holds. One that `is_too_large` passes the limit alone."""
+    raising = f"Have the limit raised: gpuslice teams set {pod.needs.namespace} --limit ..."
+    return [raising] if is_too_large else ["End other pods of the team.", raising]
+
+
 def departures(
     snapshot: Snapshot, pod: Pod, infos: Iterable[NodeInfo], leaving: Collection[str]
 ) -> str:
-    """Where the least important pods must leave, and the fewest. `leaving` are about to."""
+    """Names the node that takes the least important departures, and then the fewest.
+
+    `leaving` are the UIDs of the pods that are about to leave anyway.
+    """
     options = []
     for info in infos:
         if found := _departures_for(snapshot, info, pod, leaving):
@@ -87,7 +96,7 @@ def _repelling_from_afar(
 
 
 def reopening(snapshot: Snapshot, infos: Iterable[NodeInfo], pod: Pod) -> str:
-    """On which of these nodes the least must be fixed."""
+    """Names the node on which the least must be fixed for the pod to fit."""
     options = []
     for info in infos:
         enough = partial(_fits_once_fixed, snapshot, info, pod)
@@ -105,7 +114,7 @@ def _fits_once_fixed(snapshot: Snapshot, info: NodeInfo, pod: Pod, made: list[Fi
 
 
 def _needed(steps: list[_Step], enough: Callable[[list[_Step]], bool]) -> list[_Step]:
-    """What is left once each step, in order, is dropped if the others are enough without it."""
+    """Goes through the steps in order, and drops each that the rest can do without."""
     needed = steps
     for step in steps:
         if enough(fewer := [other for other in needed if other != step]):
@@ -114,5 +123,6 @@ def _needed(steps: list[_Step], enough: Callable[[list[_Step]], bool]) -> list[_
 
 
 def effort(made: Iterable[Fix]) -> tuple[int, int]:
+    """How many fixes are hard, and how many there are."""
     easy = [fix.is_easy for fix in made]
     return easy.count(False), len(easy)

@@ -26,10 +26,8 @@ def cardless_domains(snapshot: Snapshot, pod: Pod) -> Cause | None:
     """None unless leaving those domains out would place the pod, or lift the cap on it."""
     needs, spreads = pod.needs, pod.needs.pod_rules.spread
     for spread in spreads if needs.requests else ():
-        key, counted = (
-            spread.topology_key,
-            topology_spread.counted_nodes(snapshot, needs, spread, spreads),
-        )
+        key = spread.topology_key
+        counted = topology_spread.counted_nodes(snapshot, needs, spread, spreads)
         useful = counted & snapshot.capacity.cards_of(needs.allowed).any(axis=0)
         barren = counted & (per_domain(snapshot, key, useful.astype(np.int32)) == 0)
         if not (useful.any() and barren.any()):
@@ -60,7 +58,7 @@ def _labels(snapshot: Snapshot, nodes: Mask) -> Iterator[Labels]:
 
 
 def _telling_label(inside: list[Labels], outside: list[Labels]) -> tuple[str, str] | None:
-    """All nodes inside have it, and none outside. One about GPUs will also suit future nodes."""
+    """A label that all nodes inside have, and none outside. One about GPUs suits new nodes too."""
     shared = set(inside[0].items()).intersection(*(labels.items() for labels in inside))
     telling = shared.difference(*(labels.items() for labels in outside))
     return min(

@@ -14,6 +14,8 @@ from gpuslice_core.scheduling.state.pools import Charges, Pools
 from gpuslice_core.scheduling.state.snapshot import Snapshot
 from gpuslice_core.scheduling.state.teams import Team
 
+UNKNOWN_MODEL = "unknown"  # Of a card whose node has vanished, or that has left its inventory.
+
 
 class PoolView(Struct, rename="camel"):
     """A guarantee and a limit that cover the same models share one of these."""
@@ -41,10 +43,8 @@ class TeamView(Struct, rename="camel"):
 
 def team_views(snapshot: Snapshot, queue: Queue, standings: Standings) -> list[TeamView]:
     """For every team that has a budget, holds a card or waits for one."""
-    teams, groups = (
-        {team.name: team for team in snapshot.teams},
-        defaultdict[str, list[Group]](list),
-    )
+    teams = {team.name: team for team in snapshot.teams}
+    groups = defaultdict[str, list[Group]](list)
     for group in queue.blocked | queue.ready:
         if (needs := group.first.pod.needs).requests:
             team = snapshot.teams.of(needs.namespace)
@@ -61,7 +61,7 @@ def _view(
     owed = [group for group in groups if not standings.rank(group.first).borrowed]
     used: Counter[str] = Counter()
     for kind, mib in sorted(team.used.items()):
-        used[spelt.get(kind.model, kind.model or "unknown")] += mib
+        used[spelt.get(kind.model, kind.model or UNKNOWN_MODEL)] += mib
     return TeamView(
         team.name,
         team.budget.namespaces,

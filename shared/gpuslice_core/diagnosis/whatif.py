@@ -10,16 +10,40 @@ from gpuslice_core.model.node import Node
 from gpuslice_core.model.plan import Placement
 from gpuslice_core.model.pod import Pod
 from gpuslice_core.scheduling.filter.fit import Fitter, fit
+from gpuslice_core.scheduling.gang.assembly import assemble
+from gpuslice_core.scheduling.queue.gang_room import GangRoom, past_limit
+from gpuslice_core.scheduling.queue.muster import Muster
 from gpuslice_core.scheduling.score.policies import Binpack
 from gpuslice_core.scheduling.score.ranking import place
+from gpuslice_core.scheduling.state.draft import Draft
 from gpuslice_core.scheduling.state.node_info import NodeInfo
 from gpuslice_core.scheduling.state.overlay import Overlay
+from gpuslice_core.scheduling.state.pools import total
 from gpuslice_core.scheduling.state.snapshot import Snapshot
 
 
 def anywhere(snapshot: Snapshot, pod: Pod) -> Placement | None:
-    """Any place. No policy changes whether there is one."""
+    """Some place for the pod. Which policy looks for it does not change whether there is one."""
     return place(snapshot, Fitter(snapshot, Waiting(pod)), Binpack(snapshot))
+
+
+def anywhere_without(snapshot: Snapshot, pod: Pod, gone: Mapping[str, str]) -> Placement | None:
+    """`anywhere`, once these pods have left. They are given as the node of each UID."""
+    draft, teams = Draft(snapshot), snapshot.teams
+    for node in snapshot.nodes.keys() & gone.values():
+        draft.put(node, snapshot.nodes[node].entry(without=gone))
+    # A draft shares its base's teams, so the pod is credited with what its teammates give back.
+    held = filter(None, (teams.holding(node, uid) for uid, node in gone.items()))
+    freed = total(each.charges for each in held if each.team == teams.name_of(pod.ref.namespace))
+    waiting = Waiting(pod, beside=[(kind, -mib) for kind, mib in freed.items()])
+    return place(draft, Fitter(draft, waiting), Binpack(draft))
+
+
+def gang_fits(snapshot: Snapshot, gang: Muster) -> bool:
+    if gang.problem or past_limit(snapshot, gang):
+        return False
+    assembly = assemble(snapshot, GangRoom(snapshot, gang))
+    return bool(assembly and not assembly.next_member)
 
 
 def fits_on(snapshot: Snapshot, name: str, entries: Mapping[str, NodeEntry], pod: Pod) -> bool:
