@@ -269,6 +269,8 @@ async def test_on_a_phone_each_view_fits_and_what_users_wrote_stays_text(bare, p
     await check(long)
     await page.get_by_label("Search").fill(HOSTILE)
     await check(HOSTILE)
+    await visit("q=ghost")
+    await expect(panel(page, "Due to be cleaned up")).to_contain_text("default/ghost")
     await visit("node=lost")
     await link(panel(page, "Due to be cleaned up"), "default/ghost").tap()
     await check("has lost its node")
@@ -330,9 +332,18 @@ async def test_it_says_how_old_its_data_is_and_an_open_tab_outlives_a_restart(
     await expect(warnings).to_contain_text(re.compile(r"not answered 1 pod, the oldest for \dm"))
     await expect(page.locator("#pulse")).to_have_text("Stalled")
 
+    # It had given every pod a reason before it hung, and since then room has come free.
+    await bare.add(pod("huge", memory="99Gi"))
+    said = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    for name in ("huge", "unheard"):
+        await bare.set_status(name, conditions=[said | {"message": "0/12 nodes are available."}])
+    await expect(warnings).to_contain_text(re.compile(r"not bound a pod that has had room for \dm"))
+    await bare.delete("unheard")
+    await expect(page.locator("#pulse")).to_have_text("Live")
+
 
 async def test_the_page_of_the_manifests_needs_its_rights_and_does_without_namespaces(bare, page):
-    lab = await bare.team(mirrored=False, guarantee="16Gi")
+    lab = await bare.team(mirrored=False, guarantee="T4=1", limit="32Gi")
     await bare.add(node("n1", [16]), claim("data", namespace=lab))
     await bare.add(pod("p", namespace=lab, gpu=1, volumes=mounts("data")))
     async with installed(bare, "k8s/overlays/dashboard") as installation:
@@ -341,7 +352,9 @@ async def test_the_page_of_the_manifests_needs_its_rights_and_does_without_names
         await page.goto(f"http://{address}/?pod={lab}/p")
         await expect(panel(page, "Why it waits")).to_contain_text("describe pvc")
         await link(fact(page, "Team"), lab).click()
-        await expect(panel(page, "Budget")).to_contain_text("guarantee 16 GiB")
+        await expect(panel(page, "Budget").locator(".budget")).to_contain_text(
+            ["T4: holds 0 cards · guarantee 1 card", "All models: holds 0 GiB · limit 32 GiB"]
+        )
 
         reading = {"apiGroups": [""], "resources": ["nodes", "pods", "events"]}
         rules = {"rules": [reading | {"verbs": ["list", "watch"]}]}

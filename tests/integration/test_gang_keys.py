@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from gpuslice.doctor import gangs
-from gpuslice.survey.queue import fill_gangs
+from gpuslice.survey.tables import fill_gangs
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube import pod_groups, rights, version
 from gpuslice_core.kube.api import Api, decode

@@ -39,7 +39,7 @@ async def test_an_idle_pod_is_listed_warned_and_evicted_for_one_of_its_own_rank(
     assert (listed["name"], listed["suggestedMiB"]) == ("notebook", 2560)
     _, top, _ = await cli(world, "top")
     assert top.splitlines()[1].split()[:6] == ["default/notebook", "a", "12Gi", "2Gi", "2Gi", "0%"]
-    assert "would free 9728Mi" in top
+    assert "would free 9.5Gi" in top
     assert "first to be evicted" in await message(world, notebook, "Idle")
     await world.add(pod("new", memory="4Gi"))
     await world.bound("new")
@@ -84,6 +84,9 @@ async def test_a_deployments_pod_is_moved_so_that_a_whole_card_pod_fits(world, f
     notice = await message(world, fragmented, "Moved")
     assert notice.startswith("Moved for default/big")
     assert notice.endswith("room is kept for its replacement on b.")
+    await world.gone(name := fragmented["metadata"]["name"])
+    answer = await data(world, "why", name)
+    assert (answer["verdict"], answer["preemption"]) == ("evicted", notice)
     assert (await message(world, big, "Preempting")).startswith("Moved default/web-")
 
 

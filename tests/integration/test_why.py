@@ -11,6 +11,7 @@ import pytest
 
 from gpuslice.survey import ask, lookup, remote, workloads
 from gpuslice.survey.cache import Cache
+from gpuslice.survey.status import survey
 from gpuslice.survey.why import why_from
 from gpuslice_core.model.report import Report, Use, write_report
 from tests.support.answers import answering, through, user_of
@@ -89,6 +90,22 @@ async def test_annotations_on_a_workload_itself_are_said_to_do_nothing(bare):
     assert (status, "no StatefulSet web in the namespace default" in complaint) == (2, True)
 
 
+async def test_a_job_that_never_has_as_many_pods_as_its_gang_needs_is_told_so(bare):
+    template = pod("t", gpu=1, restartPolicy="Never")
+    shared = {"gpuslice.io/gang": "both"}
+    for name, size, labels in (("few", "3", {}), ("one", "4", shared), ("other", "4", shared)):
+        job = workload("Job", name, template, parallelism=2)
+        metadata = {"annotations": {"gpuslice.io/gang-size": size}, "labels": labels}
+        job["spec"]["template"]["metadata"] = metadata
+        await bare.add(job)
+        answer = await has(bare, f"job/{name}", 0, 2)
+    assert answer.warnings == []  # The two Jobs make up its gang together.
+    answer = await has(bare, "job/few", 0, 2)
+    (warning,) = answer.warnings
+    assert warning.startswith("Job/few has parallelism 2, so it never has the 3 pods that its gang")
+    assert (await about(bare, answer.name)).warnings == [warning]
+
+
 async def test_only_pods_that_could_take_its_cards_are_ahead_of_a_pod(bare):
     await bare.add(node("t4", [16]), node("h100", [80], model="H100"))
     await bare.add(holder("a", "t4", 0, 16), holder("b", "h100", 0, 80))
@@ -121,14 +138,29 @@ async def test_a_bound_pod_is_told_that_it_is_idle_and_the_first_to_go(bare):
     ]
 
 
+async def test_top_flags_a_pod_that_uses_more_than_it_booked(bare):
+    uses = {}
+    for name, gib, used in (("modest", 2, 900), ("greedy", 12, 13824)):
+        uid = (await bare.add(holder(name, "n1", 0, gib)))["metadata"]["uid"]
+        uses[uid] = Use(1, used, used)
+    report = write_report(Report(int(time.time()), uses))
+    await bare.add(node("n1", [16], annotations={"gpuslice.io/report": report}))
+    _, modest, greedy, *_, last = (
+        await say("top", f"--kubeconfig={bare.cluster.kubeconfig}")
+    ).splitlines()
+    assert modest.split()[2:5] == ["2Gi", "900Mi", "900Mi"]
+    assert greedy.split()[2:6] == ["12Gi", "13.5Gi", "(over)", "13.5Gi"]
+    assert last == "Using more than was booked: default/greedy. Raise gpuslice.io/memory."
+
+
 async def test_an_answer_from_a_warm_cache_lists_no_pods_and_leaves_the_cache_alone(bare, proxy):
     await bare.add(node("n1", [16]), holder("a", "n1", 0, 12), pod("w", memory="8Gi"))
     cache, waiting = await Cache.taken(bare.api), await lookup.find(bare.api, "default", "w")
-    before, listed = cache.survey(), proxy.answer(r"/(pods|nodes)\?", 500)
+    before, listed = survey(cache), proxy.answer(r"/(pods|nodes)\?", 500)
     cache.changed.clear()
     answers = await asyncio.gather(*(why_from(proxy.api, cache, waiting) for _ in range(2)))
     assert [each.help[0] for each in answers] == ["It fits on n1 once default/a has left."] * 2
-    assert (cache.survey(), cache.changed.is_set(), listed) == (before, False, [])
+    assert (survey(cache), cache.changed.is_set(), listed) == (before, False, [])
 
 
 @pytest.fixture
@@ -145,7 +177,8 @@ async def team(bare):
 async def test_with_rights_in_one_namespace_status_and_why_go_as_far_as_they_can(bare, team):
     flag = f"--kubeconfig={await user_of(bare, team, 'pods')}"
     status = await eventually(lambda: say("status", "-n", team, flag))
-    bound, waits, (code, _, complaint) = await asyncio.gather(
+    top, bound, waits, (code, _, complaint) = await asyncio.gather(
+        say("top", "-n", team, flag),
         say("why", "mine", "-n", team, flag),
         say("why", "next", "-n", team, flag),
         gpuslice("status", flag, check=False),
@@ -153,7 +186,9 @@ async def test_with_rights_in_one_namespace_status_and_why_go_as_far_as_they_can
     assert [f"{team}/mine", "n1", "n1-0", "4Gi"] in [row.split()[:4] for row in status.splitlines()]
     assert f"{team}/next  1 whole card" in status
     assert "4Gi of the card n1-0" in bound
-    assert all("the right to list nodes and all pods" in each for each in (status, bound, waits))
+    assert top.splitlines()[1].split()[:4] == [f"{team}/mine", "n1", "4Gi", "-"]
+    for each in (status, top, bound, waits):
+        assert "the right to list nodes and all pods" in each
     assert (code, "pass -n NAMESPACE" in complaint) == (1, True)
 
 
@@ -167,7 +202,7 @@ async def test_the_dashboard_answers_each_caller_as_far_as_their_rights_go(bare,
         )
         owner = proxy.flag, f"--installed-in={home}", "-o", "json"
         listed = proxy.answer(r"GET /api/v1/(pods|nodes)\?", 403)
-        waits, bound, named, survey = await asyncio.gather(
+        waits, bound, named, told = await asyncio.gather(
             say("why", "next", *user),
             say("why", "mine", "-o", "json", *user),
             say("why", f"{team}/next", *owner),
@@ -178,7 +213,7 @@ async def test_the_dashboard_answers_each_caller_as_far_as_their_rights_go(bare,
         assert [p["name"] for p in json.loads(bound)["cards"][0]["pods"]] == ["pod-1", "mine"]
         assert "secret" not in waits + bound
         assert "default/secret.0" in named
-        assert survey == await say(
+        assert told == await say(
             "status", "--direct", "-ojson", f"--kubeconfig={bare.cluster.kubeconfig}"
         )
 

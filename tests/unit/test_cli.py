@@ -5,8 +5,8 @@ import pytest
 from click.testing import CliRunner
 from rich.console import Console
 
-from gpuslice.cli import SECTIONS, main
-from gpuslice.cli.render import show
+from gpuslice.cli import SECTIONS, main, render, survey_text
+from gpuslice.survey.totals import pools
 from gpuslice.survey.views import CardView, NodeView, Survey, WaitingView
 from tests.support.world import gpuslice
 
@@ -55,11 +55,10 @@ def test_every_flag_has_its_environment_twin():
 def test_what_users_wrote_cannot_steer_the_terminal():
     hostile = "[red]x\x1b[2J\nforged"
     card = CardView("u", 0, hostile, True, False, 1024)
-    survey = Survey(
-        [NodeView("n", True, False, [card], [hostile])], [WaitingView("d", "p", 0, [], hostile)], []
-    )
+    nodes = [NodeView("n", True, False, [card], [hostile])]
+    survey = Survey(nodes, [WaitingView("d", "p", 0, [], hostile)], [], models=pools(nodes))
     screen = io.StringIO()
-    show(Console(file=screen), survey)
+    render.write(Console(file=screen), survey_text.lines(survey))
     assert screen.getvalue().count(r"[red]x\x1b[2J\nforged") == 4
 
 

@@ -7,7 +7,7 @@ import click
 
 from gpuslice.cli import connect, kubectl, options
 from gpuslice.cli.options import Number, option
-from gpuslice.cli.running import print_data, run
+from gpuslice.cli.running import run
 from gpuslice_core.model import names
 from gpuslice_core.model.quantity import format_mib
 from gpuslice_core.model.text import counted, plain
@@ -35,8 +35,6 @@ def defrag(apply: bool, output: str, **flags: Any) -> None:
 
     With --apply it exits with 1 if a pod was not moved.
     """
-    from rich.console import Console
-
     from gpuslice.cli import render
     from gpuslice.survey import defrag as survey
 
@@ -50,11 +48,7 @@ def defrag(apply: bool, output: str, **flags: Any) -> None:
             return found
 
     found = run(main())
-    assert found
-    if output == "text":
-        render.write(Console(), _lines(found))
-    else:
-        print_data(found, output)
+    render.show(output, found, _lines(found))
     if apply and not all(move.moved for move in found.moves):
         raise click.exceptions.Exit(1)
 

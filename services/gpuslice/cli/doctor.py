@@ -38,7 +38,7 @@ def doctor(**flags: Any) -> None:
             redis = to.store if flags["redis_url"] else None
             return await examine(to.api, redis, flags["namespace"], flags["probe"])
 
-    findings = run(main()) or []
+    findings = run(main())
     failing = ("warning", "error") if flags["strict"] else ("error",)
     passed = not any(finding.level in failing for finding in findings)
     if flags["output"] != "text":

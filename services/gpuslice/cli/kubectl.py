@@ -1,7 +1,8 @@
 """The flags that users know from kubectl."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import click
 
@@ -50,3 +51,8 @@ def scope(meaning: str) -> Callable[[Command], Command]:
         ),
         option("--all-namespaces", "-A", is_flag=True, help="Look in all, whatever -n says."),
     )
+
+
+def narrowed_to(flags: Mapping[str, Any]) -> str:
+    """The namespace that `scope`'s flags name, or "" for all."""
+    return "" if flags["all_namespaces"] else flags["namespace"] or ""

@@ -48,7 +48,7 @@ def audit(**flags: Any) -> None:
                 click.echo("The watcher will rebuild it." if repair else "--repair mends this.")
         return bool(found.drift)
 
-    raise click.exceptions.Exit(bool(run(main())))
+    raise click.exceptions.Exit(run(main()))
 
 
 @click.command("dead-letters")

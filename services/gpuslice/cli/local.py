@@ -1,13 +1,11 @@
 """The commands around the local cluster."""
 
-import json
 import os
 import shlex
 import sysconfig
 import tempfile
 from collections.abc import AsyncIterator, Callable, Container, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +14,7 @@ from click.shell_completion import CompletionItem
 
 from gpuslice.cli import options, services, webhook
 from gpuslice.cli.options import Command, option
-from gpuslice.cli.running import print_data, run, warn
+from gpuslice.cli.running import print_data, run, run_until_stopped, warn
 from gpuslice.local import binaries, files
 
 if TYPE_CHECKING:
@@ -160,7 +158,7 @@ def up(folder: Path | None, **flags: Any) -> None:
             _greet(cluster, cluster.publish(), len(described))
             await cluster.supervise(warn)
 
-    run(main(), endless=True)
+    run_until_stopped(main())
 
 
 def _greet(cluster: "LocalCluster", kubeconfig: Path, nodes: int) -> None:
@@ -217,7 +215,7 @@ def demo(**flags: Any) -> None:
 @click.command()
 @option("--nodes", type=_FILE, required=True, metavar="CSV", help="The trace's nodes.")
 @option("--pods", type=_FILE, required=True, metavar="CSV", help="The trace's pods.")
-@option("--namespace", default="replay", metavar="NAME", help="A new namespace for the pods.")
+@option("--namespace", "-n", default="replay", metavar="NAME", help="A new namespace for the pods.")
 @options.kubeconfig("the cluster of a plain `gpuslice up`, else a temporary one")
 @options.output()
 @_binary_options()
@@ -250,12 +248,10 @@ def replay(nodes: Path, pods: Path, namespace: str, output: str, **flags: Any) -
                 namespace,
                 lambda done: bar.update(task, completed=done),
             )
-        if output == "yaml":
+        if output != "text":
             return print_data(result, output)
         return click.echo(
-            json.dumps(asdict(result))
-            if output == "json"
-            else f"{result.placed} of {result.pods} pods were placed in {result.seconds} s, "
+            f"{result.placed} of {result.pods} pods were placed in {result.seconds} s, "
             f"and {result.waiting} wait. The trace has {result.nodes} nodes."
         )
 
@@ -272,6 +268,3 @@ def simulated_nodes(**flags: Any) -> None:
     from gpuslice.local.kubelet import Kubelet
 
     services.serve(flags, lambda to: Kubelet(to.api, nodes.describe(flags["nodes"], warn)).tasks())
-
-
-COMMANDS = (up, demo, replay, simulated_nodes)

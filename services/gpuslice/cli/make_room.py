@@ -7,10 +7,9 @@ import click
 
 from gpuslice.cli import completion, connect, kubectl, options
 from gpuslice.cli.options import option
-from gpuslice.cli.running import print_data, run
+from gpuslice.cli.running import run
 from gpuslice.cli.why import namespace_for, split_pod
 from gpuslice_core.errors import InputError
-from gpuslice_core.model.quantity import format_mib
 from gpuslice_core.model.text import plain
 
 if TYPE_CHECKING:
@@ -30,17 +29,15 @@ def make_room(pod: str, dry_run: bool, output: str, **flags: Any) -> None:
 
     With --preemption=on, the allocator does that by itself. It exits with 1 if there is no plan.
     """
-    from rich.console import Console
-
     from gpuslice.cli import render
-    from gpuslice.survey import room, why, workloads
+    from gpuslice.survey import lookup, room, workloads
 
     given, name = split_pod(pod)
 
     async def main() -> "Room":
         async with connect.api(flags) as api:
             try:
-                found = await why.find(api, await namespace_for(api, given, name, flags), name)
+                found = await lookup.find(api, await namespace_for(api, given, name, flags), name)
             except InputError:
                 if given not in workloads.KINDS:  # Asked second: a namespace may be called "jobs".
                     raise
@@ -48,11 +45,7 @@ def make_room(pod: str, dry_run: bool, output: str, **flags: Any) -> None:
             return await room.make_room(api, found, dry_run)
 
     made = run(main())
-    assert made
-    if output == "text":
-        render.write(Console(), _lines(made))
-    else:
-        print_data(made, output)
+    render.show(output, made, _lines(made))
     if not made.possible:
         raise click.exceptions.Exit(1)
 
@@ -60,13 +53,13 @@ def make_room(pod: str, dry_run: bool, output: str, **flags: Any) -> None:
 def _lines(room: "Room") -> Iterator["Text"]:
     from rich.text import Text
 
-    from gpuslice.cli.render import heading, table
+    from gpuslice.cli.render import heading, size, table
 
     yield Text.assemble((f"{room.namespace}/{room.name}", "bold"), f": {plain(room.summary)}")
     if room.victims:
         yield from heading("Evicted" if room.evicted else "Would evict")
         rows = [
-            (f"{v.namespace}/{v.name}", v.team, v.priority, format_mib(v.charge_mib), v.why)
+            (f"{v.namespace}/{v.name}", v.team, v.priority, size(v.charge_mib), v.why)
             for v in room.victims
         ]
         yield from table(("POD", "TEAM", "PRIORITY", "CHARGE", "WHY"), rows, "  ")

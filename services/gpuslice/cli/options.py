@@ -106,6 +106,20 @@ def namespace(meaning: str) -> Callable[[Command], Command]:
     return option("--namespace", "-n", type=Name(), default="gpuslice", help=meaning)
 
 
+def source() -> Callable[[Command], Command]:
+    """Where a survey or an answer comes from."""
+    return together(
+        option(
+            "--installed-in",
+            type=Name(),
+            default="gpuslice",
+            metavar="NAMESPACE",
+            help="Where gpuslice runs. Its dashboard answers quickly, if it is set up to.",
+        ),
+        option("--direct", is_flag=True, help="Read the cluster, and do not ask the dashboard."),
+    )
+
+
 def redis(
     default: str | None = "redis://127.0.0.1:6379/0", more: str = ""
 ) -> Callable[[Command], Command]:

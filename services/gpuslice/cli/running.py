@@ -1,12 +1,16 @@
 """Running a command's coroutine, and turning expected failures into one line."""
 
+import atexit
 import gc
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from gpuslice_core.errors import InputError, Outage
+
+if TYPE_CHECKING:
+    from asyncio import Task
 
 _Result = TypeVar("_Result")
 
@@ -15,16 +19,29 @@ class BadInput(click.ClickException):
     exit_code = 2
 
 
-def run(main: Coroutine[Any, Any, _Result], *, endless: bool = False) -> _Result | None:
-    """Being stopped by a signal is success for a command that is `endless`, and for no other."""
+def run(main: Coroutine[Any, Any, _Result]) -> _Result:
+    """A signal ends the command with the status 130."""
+    if (task := _until_signalled(main)).cancelled():
+        raise click.exceptions.Exit(130)
+    return task.result()
+
+
+def run_until_stopped(main: Coroutine[Any, Any, None]) -> None:
+    """For a command without an end of its own: a signal is its success."""
+    if not (task := _until_signalled(main)).cancelled():
+        task.result()
+
+
+def _until_signalled(main: Coroutine[Any, Any, _Result]) -> "Task[_Result]":
     import uvloop
 
     from gpuslice_core.runtime.service import first, until_signalled
 
     # Caches hold many objects and make few cycles. By default, collecting takes much of a load.
     gc.set_threshold(50_000, 20, 20)
+    atexit.register(gc.freeze)  # Otherwise Python goes through them all once more as it exits.
     try:
-        task = uvloop.run(until_signalled(main))
+        return uvloop.run(until_signalled(main))
     except (InputError, Outage, ExceptionGroup) as error:
         cause = first(error)
         if isinstance(cause, InputError):
@@ -32,11 +49,6 @@ def run(main: Coroutine[Any, Any, _Result], *, endless: bool = False) -> _Result
         if isinstance(cause, Outage):
             raise click.ClickException(str(cause)) from None
         raise
-    if not task.cancelled():
-        return task.result()
-    if not endless:
-        raise click.exceptions.Exit(130)
-    return None
 
 
 def print_data(value: object, output: str) -> None:

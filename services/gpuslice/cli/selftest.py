@@ -48,7 +48,7 @@ def selftest(nodes: tuple[str, ...], **flags: Any) -> None:
                 raise Outage(f"The API server refused a list: {error}") from None
             return await trial.on_all(chosen)
 
-    verdicts = run(main()) or []
+    verdicts = run(main())
     results = {verdict.result for verdict in verdicts}
     passed = "passed" in results and "failed" not in results
     if flags["output"] != "text":

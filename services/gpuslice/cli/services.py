@@ -9,7 +9,7 @@ import click
 
 from gpuslice.cli import options
 from gpuslice.cli.options import Command, HostPort, Number, choice, option
-from gpuslice.cli.running import run
+from gpuslice.cli.running import run, run_until_stopped
 
 if TYPE_CHECKING:
     from aiohttp.web import RouteDef
@@ -69,7 +69,7 @@ def serve(
             await service.serve(flags["listen"], tasks(to), describe, routes)
 
     logs.configure(name, flags["log_level"], flags["log_format"])
-    run(main(), endless=True)
+    run_until_stopped(main())
 
 
 def service_options(port: int) -> Callable[[Command], Command]:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpuslice.cli import connect, kubectl, options
-from gpuslice.cli.options import Command, Name, option
-from gpuslice.cli.running import print_data, run, warn
+from gpuslice.cli.options import option
+from gpuslice.cli.running import run, run_until_stopped, warn
 from gpuslice_core.model.text import plain
 
 if TYPE_CHECKING:
@@ -17,24 +17,11 @@ if TYPE_CHECKING:
     from gpuslice.survey.views import Survey
 
 
-def source() -> Callable[[Command], Command]:
-    return options.together(
-        option(
-            "--installed-in",
-            type=Name(),
-            default="gpuslice",
-            metavar="NAMESPACE",
-            help="Where gpuslice runs. Its dashboard answers quickly, if it is set up to.",
-        ),
-        option("--direct", is_flag=True, help="Read the cluster, and do not ask the dashboard."),
-    )
-
-
 @click.command()
 @kubectl.scope("Only its pods, and the cards that they hold. Default: all.")
 @option("--watch", "-w", is_flag=True, help="Keep showing it as it changes.")
 @options.output("wide")
-@source()
+@options.source()
 @kubectl.access()
 def status(watch: bool, output: str, **flags: Any) -> None:
     """Show each card, who holds it, and who waits.
@@ -47,7 +34,7 @@ def status(watch: bool, output: str, **flags: Any) -> None:
     from gpuslice_core.kube.errors import Denied, Unauthenticated
     from gpuslice_core.runtime import logs
 
-    namespace = "" if flags["all_namespaces"] else flags["namespace"] or ""
+    namespace = kubectl.narrowed_to(flags)
     view = _View(Console(), output, namespace)
 
     async def show() -> None:
@@ -67,7 +54,7 @@ def status(watch: bool, output: str, **flags: Any) -> None:
                 raise
             raise Denied(f"{denial} For your own pods alone, pass -n NAMESPACE.") from None
 
-    run(main(), endless=watch)
+    (run_until_stopped if watch else run)(main())
 
 
 class _View:
@@ -78,12 +65,9 @@ class _View:
         self._problem = ""
 
     def print(self, survey: "Survey") -> None:
-        from gpuslice.cli import render
+        from gpuslice.cli import render, survey_text
 
-        if self._output in ("json", "yaml"):
-            return print_data(survey, self._output)
-        render.write(self.console, render.map_lines(survey, self._wide))
-        return render.write(self.console, render.summary_lines(survey, self._wide, self._namespace))
+        render.show(self._output, survey, survey_text.lines(survey, self._wide, self._namespace))
 
     def append(self, survey: "Survey", problem: str) -> None:
         """For a pipe: the whole survey again, after each change."""
@@ -103,7 +87,7 @@ class _View:
         from rich.live import Live
         from rich.text import Text
 
-        from gpuslice.cli import render
+        from gpuslice.cli import render, survey_text
 
         live = stack.enter_context(Live(console=self.console, auto_refresh=False))
 
@@ -117,8 +101,10 @@ class _View:
             height = self.console.height
             top = [Text(f"Out of date. {plain(problem)}", "bold red")] if problem else []
             free = height - len(top) - 1
-            rest = list(islice(render.summary_lines(survey, self._wide, self._namespace), height))
-            cards = cut(render.map_lines(survey, self._wide), max(free - len(rest), free // 2))
+            rest = list(
+                islice(survey_text.summary_lines(survey, self._wide, self._namespace), height)
+            )
+            cards = cut(survey_text.map_lines(survey, self._wide), max(free - len(rest), free // 2))
             below = cut(rest, free - len(cards))
             live.update(Text("\n").join([*top, *cards, *below]), refresh=True)
 

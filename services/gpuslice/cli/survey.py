@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpuslice.cli.running import warn
 from gpuslice.survey.remote import Remote
-from gpuslice.survey.views import CardView, Holder, NodeView, Survey, WaitingView
+from gpuslice.survey.views import Survey
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import Denied, Unauthenticated
 from gpuslice_core.model.text import plain
@@ -17,8 +17,6 @@ from gpuslice_core.runtime import service
 
 if TYPE_CHECKING:
     from gpuslice.survey.cache import Cache
-
-__all__ = ["CardView", "Holder", "NodeView", "Survey", "WaitingView", "follow", "survey"]
 
 _PACE = 0.5
 
@@ -33,14 +31,14 @@ async def survey(api: Api, namespace: str = "", remote: Remote | None = None) ->
     """Of one namespace, or else of all."""
     if remote and (told := await remote.survey(namespace)):
         return told
-    from gpuslice.survey.queue import surveyed
+    from gpuslice.survey.status import surveyed
 
     return _scoped(await surveyed(api, await _taken(api, namespace)), namespace)
 
 
 async def follow(api: Api, show: Callable[[Survey, str], None], namespace: str = "") -> None:
     """`show` also gets the reason why the survey is out of date, while it is."""
-    from gpuslice.survey.queue import surveyed
+    from gpuslice.survey.status import surveyed
 
     cache = await _taken(api, namespace)
     found = _scoped(await surveyed(api, cache), namespace)
@@ -51,20 +49,20 @@ async def follow(api: Api, show: Callable[[Survey, str], None], namespace: str =
             await asyncio.sleep(_PACE)
             if cache.changed.is_set():
                 cache.changed.clear()
-                found = _scoped(cache.survey(), namespace)
+                found = _scoped(await surveyed(api, cache), namespace)
             show(found, cache.problem)
 
 
 async def _taken(api: Api, namespace: str) -> "Cache":
     """The whole cluster if we may see it, since other namespaces share the cards."""
-    from gpuslice.survey.cache import Cache, NamespaceCache
+    from gpuslice.survey.cache import Cache
 
     try:
         return await Cache.taken(api)
     except Denied as denial:
         if not namespace or isinstance(denial, Unauthenticated):
             raise
-    return await NamespaceCache.of(api, namespace)
+    return await Cache.taken(api, namespace)
 
 
 def _scoped(found: Survey, namespace: str) -> Survey:

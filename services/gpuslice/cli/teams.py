@@ -7,7 +7,7 @@ import click
 
 from gpuslice.cli import completion, connect, kubectl, options
 from gpuslice.cli.options import option
-from gpuslice.cli.running import BadInput, print_data, run
+from gpuslice.cli.running import BadInput, run
 from gpuslice_core.errors import InputError
 from gpuslice_core.model import names
 from gpuslice_core.model.text import plain
@@ -89,20 +89,16 @@ def _checked(flag: str, text: str, read: Callable[[str], object]) -> str | None:
 
 
 def show(report: "Report", output: str = "text", changed: bool = False) -> None:
-    from rich.console import Console
-
     from gpuslice.cli import render
 
-    if output == "text":
-        render.write(Console(), _lines(report, changed))
-    else:
-        print_data(report, output)
+    render.show(output, report, _lines(report, changed))
 
 
 def _lines(report: "Report", changed: bool) -> Iterator["Text"]:
     from rich.text import Text
 
     from gpuslice.cli.render import table
+    from gpuslice_core.diagnosis.teams import UNKNOWN_MODEL
 
     if not report.teams:
         yield Text(
@@ -116,23 +112,32 @@ def _lines(report: "Report", changed: bool) -> Iterator["Text"]:
         for team in report.teams
         if changed and any(pool.borrowed_mib for pool in team.pools)
     ]
+    warnings += [
+        f"Team {team.team} holds cards whose node has vanished, or that have left its inventory. "
+        f"Their model shows as {UNKNOWN_MODEL}, so no figure that names a model counts them here."
+        for team in report.teams
+        if UNKNOWN_MODEL in team.used_mib
+    ]
     yield from [Text()] * bool(warnings)
     yield from (Text(f"Warning: {plain(warning)}", "yellow") for warning in warnings)
 
 
 def _rows(team: "TeamView") -> Iterator[tuple[object, ...]]:
+    """One for each set of models. A limit on other sets than the guarantee's has its own rows."""
+    from gpuslice.cli.render import size
     from gpuslice_core.model.budget import format_cards
-    from gpuslice_core.model.quantity import format_mib
 
-    def amount(pool: "PoolView", mib: int | None) -> str:
-        if mib is None:
-            return "-"
+    def amount(pool: "PoolView", mib: int | None, otherwise: str = "") -> str:
         if not mib:
-            return "0"
-        return format_cards(mib / pool.card_mib) if pool.card_mib else format_mib(mib)
+            return otherwise if mib is None else "0"
+        return format_cards(mib / pool.card_mib) if pool.card_mib else size(mib)
 
-    runs_on = ", ".join(f"{model} {format_mib(mib)}" for model, mib in team.used_mib.items())
+    has_limit_row = any(pool.guarantee_mib is None for pool in team.pools)
+    runs_on = ", ".join(f"{model} {size(mib)}" for model, mib in team.used_mib.items())
     for number, pool in enumerate(team.pools):
-        figures = pool.guarantee_mib, pool.used_mib, pool.borrowed_mib, pool.limit_mib
         once = ("", "") if number else (f"{team.weight:g}", runs_on)
-        yield team.team, pool.model, *(amount(pool, mib) for mib in figures), pool.waiting, *once
+        figures = (
+            amount(pool, mib) for mib in (pool.guarantee_mib, pool.used_mib, pool.borrowed_mib)
+        )
+        limit = amount(pool, pool.limit_mib, otherwise="" if has_limit_row else "-")
+        yield team.team, pool.model, *figures, limit, pool.waiting, *once

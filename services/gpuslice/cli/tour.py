@@ -11,12 +11,13 @@ from typing import Any
 
 from rich.console import Console
 
-from gpuslice.cli.render import show
-from gpuslice.cli.survey import Survey, survey
+from gpuslice.cli import render, survey_text
+from gpuslice.cli.survey import survey
 from gpuslice.cli.teams import show as show_teams
 from gpuslice.local import nodes, saved
 from gpuslice.survey import teams
 from gpuslice.survey.teams import Report
+from gpuslice.survey.views import Survey
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube import listing
 from gpuslice_core.kube.api import Api
@@ -57,7 +58,7 @@ async def tour(api: Api) -> None:
 
     step("Pods share cards, and the one that does not fit is told why")
     before = await survey(api)
-    show(console, before)
+    render.write(console, survey_text.lines(before))
 
     victim = await _busiest_replaceable(api, before)
     doomed = {p.metadata.uid for p in await _pods(api) if p.spec.node_name == victim}
@@ -72,7 +73,7 @@ async def tour(api: Api) -> None:
     if after.ghosts or len(after.waiting) != len(before.waiting):
         raise Outage("The lost node's pods were not all replaced.")
     step(f"{time.monotonic() - started:.1f} s after the deletion, their replacements run")
-    show(console, after)
+    render.write(console, survey_text.lines(after))
     await _borrow_and_give_back(api, console, step)
     command = "gpuslice" if shutil.which("gpuslice") else sys.argv[0]
     console.print(f"\nFor a cluster that stays, run: {command} up", markup=False)

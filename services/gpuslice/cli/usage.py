@@ -9,7 +9,7 @@ import click
 
 from gpuslice.cli import options
 from gpuslice.cli.options import option
-from gpuslice.cli.running import print_data, run, warn
+from gpuslice.cli.running import run, warn
 from gpuslice_core.model.text import comma_list, counted, plain
 
 if TYPE_CHECKING:
@@ -62,8 +62,6 @@ def _labels(context: click.Context, flag: click.Parameter, text: str) -> list[st
 @option("--match", metavar="MATCHERS", help='Only these series, such as cluster="prod".')
 def usage(by: list[str], price: str, output: str, **flags: Any) -> None:
     """Report a month's booked and used GPU-hours, from your Prometheus."""
-    from rich.console import Console
-
     from gpuslice.cli import render
     from gpuslice.usage import period, prometheus, spreadsheet
     from gpuslice.usage.prices import read_prices
@@ -84,15 +82,12 @@ def usage(by: list[str], price: str, output: str, **flags: Any) -> None:
             return await report(server, month, by, prices, zone, now)
 
     found = run(main())
-    assert found
-    if output == "text":
-        render.write(Console(), _lines(found, by, bool(price)))
-    elif output == "csv":
+    if output == "csv":
         click.echo(spreadsheet.as_csv(found, by, bool(price)), nl=False)
         for caveat in _caveats(found):
             warn(caveat)
     else:
-        print_data(found, output)
+        render.show(output, found, _lines(found, by, bool(price)))
 
 
 def _lines(report: "Report", by: list[str], is_priced: bool) -> Iterator["Text"]:

@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuslice.cli import connect, kubectl, options, status
+from gpuslice.cli import connect, kubectl, options
 from gpuslice.cli.options import option
-from gpuslice.cli.running import print_data, run
-from gpuslice_core.model.quantity import format_mib
-from gpuslice_core.model.text import age, counted
+from gpuslice.cli.running import run
+from gpuslice_core.model import names
+from gpuslice_core.model.text import age, counted, some_of
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -22,69 +23,58 @@ if TYPE_CHECKING:
 @click.command()
 @kubectl.scope("Only its pods. Default: all.")
 @options.output()
-@status.source()
+@options.source()
 @kubectl.access()
 def top(output: str, **flags: Any) -> None:
     """Show what each pod has booked against what it uses, and suggest a smaller request."""
+    from gpuslice.cli import render
     from gpuslice.survey.use import pod_uses
 
-    pods = pod_uses(_survey(flags))
-    _show({"pods": pods}, _top_lines(pods), output)
+    pods = pod_uses(survey := _survey(flags))
+    unknown = sum(not pod.use for pod in pods)
+    render.show(output, {"pods": pods}, chain(_top_lines(pods), _unmeasured(unknown, survey)))
 
 
 @click.command()
 @option("--for", "seconds", type=options.Duration(), default="1h", help="The least idle time.")
 @kubectl.scope("Only its pods. Default: all.")
 @options.output()
-@status.source()
+@options.source()
 @kubectl.access()
 def idle(seconds: float, output: str, **flags: Any) -> None:
     """List the pods that hold cards and do no work on them."""
+    from gpuslice.cli import render
     from gpuslice.survey.use import idle_pods, pod_uses
 
     survey = _survey(flags)
     pods = idle_pods(survey, seconds, time.time())
     unknown = sum(not pod.use or pod.use.compute is None for pod in pod_uses(survey))
-    _show({"pods": pods, "unmeasured": unknown}, _idle_lines(pods, unknown, seconds), output)
+    lines = chain(_idle_lines(pods, seconds), _unmeasured(unknown, survey))
+    render.show(output, {"pods": pods, "unmeasured": unknown}, lines)
 
 
 def _survey(flags: Mapping[str, Any]) -> "Survey":
     from gpuslice.cli.survey import remote_for, survey
 
-    namespace = "" if flags["all_namespaces"] else flags["namespace"] or ""
-
     async def main() -> "Survey":
         async with connect.api(flags) as api:
-            return await survey(api, namespace, remote_for(api, flags))
+            return await survey(api, kubectl.narrowed_to(flags), remote_for(api, flags))
 
-    found = run(main())
-    assert found
-    return found
-
-
-def _show(data: object, lines: Iterator["Text"], output: str) -> None:
-    from rich.console import Console
-
-    from gpuslice.cli import render
-
-    if output == "text":
-        render.write(Console(), lines)
-    else:
-        print_data(data, output)
+    return run(main())
 
 
 def _top_lines(pods: list["PodUse"]) -> Iterator["Text"]:
     from rich.text import Text
 
-    from gpuslice.cli.render import table
+    from gpuslice.cli.render import size, table
 
     def row(pod: "PodUse") -> list[str]:
         cells = [f"{pod.namespace}/{pod.name}", pod.node, _booked(pod)]
         if not (use := pod.use):
             return cells + ["-"] * 5
         compute = "-" if use.compute is None else f"{use.compute}%"
-        suggested = format_mib(pod.suggested_mib) if pod.suggested_mib else "-"
-        used = format_mib(use.memory_mib), format_mib(use.peak_mib), compute
+        suggested = size(pod.suggested_mib) if pod.suggested_mib else "-"
+        used = size(use.memory_mib) + " (over)" * pod.is_over, size(use.peak_mib), compute
         return [*cells, *used, age(time.time() - use.since), suggested]
 
     if not pods:
@@ -92,13 +82,17 @@ def _top_lines(pods: list["PodUse"]) -> Iterator["Text"]:
         return
     head = "POD", "NODE", "BOOKED", "USED", "PEAK", "COMPUTE", "WATCHED", "SUGGESTED"
     yield from table(head, [*map(row, pods)])
-    if saved := sum(p.cards * (p.memory_mib - p.suggested_mib) for p in pods if p.suggested_mib):
+    saved = sum(p.cards * (p.memory_mib - p.suggested_mib) for p in pods if p.suggested_mib)
+    over = [f"{pod.namespace}/{pod.name}" for pod in pods if pod.is_over]
+    if saved or over:
         yield Text()
-        yield Text(f"The suggested requests would free {format_mib(saved)}.")
-    yield from _unmeasured(sum(not pod.use for pod in pods))
+    if saved:
+        yield Text(f"The suggested requests would free {size(saved)}.")
+    if over:
+        yield Text(f"Using more than was booked: {some_of(over)}. Raise {names.MEMORY}.", "yellow")
 
 
-def _idle_lines(pods: list["PodUse"], unknown: int, seconds: float) -> Iterator["Text"]:
+def _idle_lines(pods: list["PodUse"], seconds: float) -> Iterator["Text"]:
     from rich.text import Text
 
     from gpuslice.cli.render import table
@@ -121,16 +115,20 @@ def _idle_lines(pods: list["PodUse"], unknown: int, seconds: float) -> Iterator[
         yield from table(("POD", "OWNER", "AGE", "IDLE", "BOOKED", "NODE", "FIRST TO GO"), rows)
     else:
         yield Text(f"No pod has been idle for {age(seconds)}.")
-    yield from _unmeasured(unknown)
 
 
-def _unmeasured(count: int) -> Iterator["Text"]:
+def _unmeasured(count: int, survey: "Survey") -> Iterator["Text"]:
     from rich.text import Text
 
     if count:
-        yield Text(f"Not measured: {counted(count, 'pod')}. See docs/use.md.", "yellow")
+        cause = (
+            "Use takes the right to list nodes and all pods." if survey.held else "See docs/use.md."
+        )
+        yield Text(f"Not measured: {counted(count, 'pod')}. {cause}", "yellow")
 
 
 def _booked(pod: "PodUse") -> str:
-    each = format_mib(pod.memory_mib) + f", {pod.compute}%" * bool(pod.compute)
+    from gpuslice.cli.render import size
+
+    each = size(pod.memory_mib) + f", {pod.compute}%" * bool(pod.compute)
     return f"{pod.cards} x {each}" if pod.cards > 1 else each

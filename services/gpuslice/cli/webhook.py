@@ -116,10 +116,8 @@ def webhook(**flags: Any) -> None:
         runtime_class=flags["runtime_class"] or "",
         tolerations=tuple(filter(None, flags["toleration"])),
     )
-    served, where = (
-        certificate.Served(),
-        (flags["namespace"], flags["secret"], flags["configuration"]),
-    )
+    served = certificate.Served()
+    where = flags["namespace"], flags["secret"], flags["configuration"]
 
     def tasks(to: services.Connections) -> dict[str, Task]:
         limits, listen = Limits(), flags["webhook_listen"]

@@ -1,29 +1,26 @@
 """`gpuslice why`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuslice.cli import completion, connect, kubectl, options, status
-from gpuslice.cli.running import BadInput, print_data, run
+from gpuslice.cli import completion, connect, kubectl, options
+from gpuslice.cli.running import BadInput, run
 from gpuslice_core.errors import InputError
-from gpuslice_core.model.text import NAME_RULE, counted, is_name, plain, quoted, some_of
+from gpuslice_core.model.text import NAME_RULE, is_name, quoted
 
 if TYPE_CHECKING:
-    from gpuslice.cli.render import Printable
-    from gpuslice.survey.answer import Answer, WorkloadView
+    from gpuslice.survey.answer import Answer
     from gpuslice_core.kube.api import Api
-
-_STYLES = {"never": "bold red", "wait": "bold yellow", "fits": "bold green", "bound": "bold green"}
 
 
 @click.command()
 @click.argument("pod", shell_complete=completion.pods)
 @kubectl.scope("The pod's namespace. Default: the context's.")
 @options.output("wide")
-@status.source()
+@options.source()
 @kubectl.access()
 def why(pod: str, output: str, **flags: Any) -> None:
     """Say why a pod waits and what would help, or which cards it holds, or who evicted it.
@@ -31,21 +28,16 @@ def why(pod: str, output: str, **flags: Any) -> None:
     POD is NAME, pod/NAME or NAMESPACE/NAME, or a workload: deploy/NAME, job/NAME, sts/NAME or
     ds/NAME. It needs no access to Redis.
     """
-    from rich.console import Console
-
-    from gpuslice.cli import render
+    from gpuslice.cli import render, why_text
 
     given, name = split_pod(pod)
 
-    async def main() -> None:
+    async def main() -> "Answer":
         async with connect.api(flags) as api:
-            answer = await _ask(api, given, name, flags)
-        if output in ("json", "yaml"):
-            print_data(answer, output)
-        else:
-            render.write(Console(), _lines(answer, wide=output == "wide"))
+            return await _ask(api, given, name, flags)
 
-    run(main())
+    answer = run(main())
+    render.show(output, answer, why_text.lines(answer, wide=output == "wide"))
 
 
 async def _ask(api: "Api", given: str, name: str, flags: Mapping[str, Any]) -> "Answer":
@@ -80,78 +72,3 @@ async def namespace_for(api: "Api", given: str, name: str, flags: Mapping[str, A
     if flags["all_namespaces"] and not given:
         return await namespace_of(api, name)
     return given or flags["namespace"] or api.default_namespace()
-
-
-def _rank(answer: "Answer") -> Iterator[str]:
-    waits = answer.verdict in ("wait", "fits")
-    if gang := answer.gang:
-        running = f"{len(gang.running)} running on {counted(len(gang.nodes), 'node')}"
-        counts = [running] * bool(gang.running)
-        counts += [f"{len(gang.waiting)} waiting"] * bool(gang.waiting)
-        yield f"Gang {gang.name}, of size {gang.size}, is {gang.state}: {', '.join(counts)}."
-    if answer.standing:
-        where = "within" if answer.standing == "guaranteed" else "outside"
-        yield (
-            f"It is {answer.standing}: {where} the guarantee of team {answer.team}, "
-            f"at priority {answer.priority}."
-        )
-    if answer.ahead and waits:
-        yield f"It is behind {counted(answer.ahead, 'waiting pod')} in the queue for such cards."
-    if answer.nominated and waits:
-        yield f"It is nominated for {answer.nominated}: room that comes free there is kept for it."
-    if limit := answer.limit:
-        yield f"It is {limit}{': ' * bool(limit.why)}{limit.why}."
-    if answer.preemption:
-        yield answer.preemption
-
-
-def _pods_of(workload: "WorkloadView") -> str:
-    pods = {"waiting": workload.waiting, "bound": workload.bound, "finished": workload.finished}
-    counts = [f"{len(names)} {state}" for state, names in pods.items() if names]
-    return f" has {counted(sum(map(len, pods.values())), 'pod')}: {', '.join(counts)}." * bool(
-        counts
-    )
-
-
-def _lines(answer: "Answer", wide: bool) -> Iterator["Printable"]:
-    from rich.text import Text
-
-    from gpuslice.cli.render import card_lines, heading, share, table
-
-    asks = f" asks for {'; '.join(answer.requests)}." if answer.requests else ""
-    if workload := answer.workload:
-        yield Text.assemble((plain(workload.name), "bold"), _pods_of(workload))
-    if answer.name:
-        yield Text.assemble((f"{answer.namespace}/{answer.name}", "bold"), asks)
-    yield Text(plain(answer.summary), _STYLES.get(answer.verdict, "bold"))
-    yield from (Text(plain(line)) for line in _rank(answer))
-    yield from (Text(plain(warning), "yellow") for warning in answer.warnings)
-    if answer.shares:
-        yield Text()
-    for own in () if answer.cards else answer.shares:
-        yield Text(f"  {share(own.memory_mib, own.compute)} of the card {plain(own.uuid)}")
-    for card in answer.cards:
-        yield from card_lines(card, max(len(plain(each.model)) for each in answer.cards), True)
-    if_empty = ", even if all nodes were empty" * answer.emptied
-    if answer.reasons:
-        yield from heading("Reasons" + if_empty)
-    for each in answer.reasons:
-        where = some_of(each.nodes, len(each.nodes) if wide else 4)
-        yield Text.assemble(
-            f"  {counted(len(each.nodes), 'node')} {plain(each.reason)}: ", (where, "dim")
-        )
-    if answer.nearest:
-        yield from heading("Nearest nodes" + if_empty)
-        rows = [(n.node, n.largest_free, f"{n.free_compute}%", n.reason) for n in answer.nearest]
-        largest = "LARGEST WHEN EMPTY" if answer.emptied else "LARGEST FREE"
-        yield from table(("NODE", largest, "COMPUTE", "REASON"), rows, "  ")
-    if answer.help:
-        yield from heading("What would help" if answer.reasons else "Next")
-    for step in answer.help:
-        yield Text(f"  - {plain(step)}")
-    if answer.condition and answer.verdict != "bound":
-        yield from heading("Its condition says")
-        yield Text(f"  {plain(answer.condition)}")
-    if answer.hidden:
-        yield Text()
-        yield Text("*/pod-N is a pod of another namespace.", "dim")

@@ -13,7 +13,7 @@ from gpuslice_core.kube.errors import ApiError
 from gpuslice_core.model.objects import PodObject
 
 _SHARE_OF_TIME = 0.1  # That the advice for one pod may take.
-_LEAST_SECONDS = 2  # For which it stands, since each time lists the namespaces.
+_LEAST_SECONDS = 2  # For which advice is reused, since giving it lists the namespaces.
 _PATIENCE_SECONDS = 10
 _NODES_NAMED = 4
 

@@ -9,8 +9,8 @@ from aiohttp import web
 
 from gpuslice.survey import remote
 from gpuslice.survey.cache import Cache
-from gpuslice.survey.queue import surveyed
 from gpuslice.survey.remote import Question
+from gpuslice.survey.status import surveyed
 from gpuslice.survey.why import why_from
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube import pods

@@ -6,13 +6,11 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from gpuslice.survey.lookup import REMOVALS
 from gpuslice_core.kube.events import EventObject
 
 SELECTOR = "source=gpuslice,type=Warning,reason!=FailedScheduling"
-_REASONS = (
-    *("Preempted", "Moved", "GangEvicted", "EvictedForOveruse"),
-    *("NodeVanished", "NodeOutOfService", "ReservationRevoked"),
-)
+_REASONS = (*REMOVALS, "ReservationRevoked")
 # What an eviction was for, as a pod's UID or a gang's key. Only programs need that.
 _UID = re.compile(r" \([0-9a-f-]{36}\)|(?<=^Evicted with its gang) \(\S+\)")
 _LONGEST_MESSAGE = 1000
@@ -27,7 +25,7 @@ class Eviction(Struct, order=True):
     uid: str  # The Event's.
 
     def names(self, node: str) -> bool:
-        """An Event has no field for the node, but each of these messages says it."""
+        """Whether its message names the node. An Event has no field for that."""
         return node in self.message and node in (w.strip(".,:") for w in self.message.split())
 
 

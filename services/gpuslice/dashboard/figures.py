@@ -1,15 +1,15 @@
 """The sums at the top of a view."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from msgspec import Struct, field
 
+from gpuslice.survey import totals
 from gpuslice.survey.views import CardView, Holder, NodeView
 
 
 class Stock(Struct):
-    """The cards of one model, or all."""
+    """The cards of one model, or all: the sums of a `Pool`, and what is left for new pods."""
 
     model: str
     cards: int
@@ -21,7 +21,9 @@ class Stock(Struct):
     largest_mib: int = field(name="largestMiB")
 
 
-class Held(Struct):
+class Booked(Struct):
+    """What some pods have booked, and use of it."""
+
     booked_mib: int = field(name="bookedMiB", default=0)
     measured_mib: int = field(name="measuredMiB", default=0)  # Booked by pods whose use is known.
     used_mib: int = field(name="usedMiB", default=0)
@@ -48,30 +50,26 @@ def usable_mib(card: CardView) -> int:
 
 def stocks(nodes: Iterable[NodeView]) -> list[Stock]:
     """By model, the largest first."""
-    found = defaultdict[str, list[tuple[NodeView, CardView]]](list)
-    for node in nodes:
-        for card in node.cards:
-            found[card.model].append((node, card))
-    each = (stock(cards, model) for model, cards in found.items())
-    return sorted(each, key=lambda one: (-one.memory_mib, one.model))
+    found = (stock(model, places) for model, places in totals.by_model(nodes).items())
+    return sorted(found, key=lambda each: -each.memory_mib)
 
 
-def stock(places: Collection[tuple[NodeView, CardView]], model: str = "") -> Stock:
-    cards = [card for _, card in places]
+def stock(model: str, places: Collection[totals.Place]) -> Stock:
+    pool, usable = totals.pool(model, places), [usable_mib(card) for _, card in places]
     return Stock(
         model,
-        len(cards),
+        pool.cards,
         closed=sum(is_closed(*place) for place in places),
-        memory_mib=sum(card.memory_mib for card in cards),
-        booked_mib=sum(card.booked_memory_mib for card in cards),
-        free_mib=sum(map(usable_mib, cards)),
-        stranded_mib=sum(card.stranded_memory_mib for card in cards),
-        largest_mib=max(map(usable_mib, cards), default=0),
+        memory_mib=pool.memory_mib,
+        booked_mib=pool.booked_memory_mib,
+        free_mib=sum(usable),
+        stranded_mib=pool.stranded_memory_mib,
+        largest_mib=max(usable, default=0),
     )
 
 
-def held(holders: Iterable[Holder]) -> Held:
-    found = Held()
+def booked(holders: Iterable[Holder]) -> Booked:
+    found = Booked()
     for holder in holders:
         found.booked_mib += holder.memory_mib
         if holder.use:

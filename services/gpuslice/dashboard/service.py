@@ -49,9 +49,8 @@ class Dashboard:
         handlers: dict[str, _Handler] = {"/state.json": self._send_state}
         for file in (files(__package__) / "page").iterdir():
             if kind := _TYPES.get(file.name.rpartition(".")[2]):
-                handlers["/" + file.name.removesuffix("index.html")] = _file(
-                    file.read_bytes(), kind
-                )
+                path = "/" + file.name.removesuffix("index.html")
+                handlers[path] = _file(file.read_bytes(), kind)
         return [web.get(path, self._guarded(handler)) for path, handler in handlers.items()]
 
     async def _send_state(self, request: web.Request) -> web.Response:
@@ -66,7 +65,7 @@ class Dashboard:
         return response
 
     def _guarded(self, handler: _Handler) -> _Handler:
-        """Any site can point a name of its own at 127.0.0.1, and would then be able to read us."""
+        """Refuses unknown host names: any site can point one at 127.0.0.1, and then read us."""
 
         async def guarded(request: web.Request) -> web.Response:
             if self._is_ours(request):

@@ -9,12 +9,12 @@ from msgspec.structs import asdict, replace
 
 from gpuslice.dashboard import figures
 from gpuslice.dashboard.evictions import Eviction
-from gpuslice.dashboard.units import Key, Unit, standing, units
+from gpuslice.dashboard.units import Key, Unit, units
 from gpuslice.survey.queue import QueueView
 from gpuslice.survey.use import PodUse, pod_uses
-from gpuslice.survey.views import CardView, Holder, NodeView, Survey, WaitingView
+from gpuslice.survey.views import CardView, Holder, NodeView, Survey, WaitingView, standing
 from gpuslice_core.diagnosis.budgets import Concern, concerns
-from gpuslice_core.diagnosis.gangs import GangView
+from gpuslice_core.diagnosis.findings import GangView
 from gpuslice_core.diagnosis.teams import TeamView, team_views
 from gpuslice_core.model.report import Limit
 
@@ -27,7 +27,7 @@ class PodRow(PodUse):
 
 
 @dataclass(eq=False)
-class Picture:
+class PageSnapshot:
     survey: Survey
     queue: QueueView
     nominated: Mapping[Key, str]  # The node of each nominee.
@@ -44,7 +44,7 @@ class Picture:
 
     @cached_property
     def pool(self) -> figures.Stock:
-        return figures.stock([(node, card) for node in self.survey.nodes for card in node.cards])
+        return figures.stock("", [(n, card) for n in self.survey.nodes for card in n.cards])
 
     @cached_property
     def running(self) -> dict[Key, PodUse]:
@@ -118,11 +118,11 @@ class Picture:
         )
 
     def _standing(self, pod: PodUse) -> str:
-        snapshot = self.queue.snapshot
-        info = snapshot.nodes.get(pod.node) if snapshot.teams.configured else None
+        cluster = self.queue.snapshot
+        info = cluster.nodes.get(pod.node) if cluster.teams.configured else None
         for uid, booking in info.bookings.items() if info else ():
             is_it = booking.pod == f"{pod.namespace}/{pod.name}"
-            if is_it and (held := snapshot.teams.holding(pod.node, uid)) and not held.leaving:
+            if is_it and (held := cluster.teams.holding(pod.node, uid)) and not held.leaving:
                 return standing(self.queue.standings.is_guaranteed(uid, held))
         return ""
 

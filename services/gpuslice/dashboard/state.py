@@ -1,4 +1,4 @@
-"""Follows the cluster, and answers the page's polls from a picture of it."""
+"""Follows the cluster, and answers the page's polls from a snapshot of it."""
 
 import asyncio
 import itertools
@@ -7,14 +7,14 @@ from collections.abc import Collection
 
 import msgspec
 
-from gpuslice.dashboard import evictions
+from gpuslice.dashboard import evictions, stalls
 from gpuslice.dashboard.advice import Adviser
 from gpuslice.dashboard.evictions import Eviction, read_eviction
-from gpuslice.dashboard.figures import Backlog
 from gpuslice.dashboard.paging import Query
-from gpuslice.dashboard.picture import Picture
+from gpuslice.dashboard.snapshot import PageSnapshot
 from gpuslice.dashboard.units import Key
 from gpuslice.dashboard.views import View, Views
+from gpuslice.survey import status, tables
 from gpuslice.survey.cache import Cache
 from gpuslice.survey.queue import QueueView
 from gpuslice_core.errors import Outage
@@ -23,18 +23,17 @@ from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError, Denied
 from gpuslice_core.kube.events import EVENTS, EventObject
 from gpuslice_core.kube.informer import Informer
-from gpuslice_core.model import names
 from gpuslice_core.model.budget import Namespace, read_namespace
 from gpuslice_core.model.catalog import key_of
 from gpuslice_core.model.objects import Object, PodObject
-from gpuslice_core.model.pod import is_bindable, is_ours
+from gpuslice_core.model.pod import is_ours
 from gpuslice_core.runtime.health import Pulse
 from gpuslice_core.runtime.service import Task, probe
 
-_SHARE_OF_TIME = 0.2  # That new pictures may take, however many people are looking.
+_SHARE_OF_TIME = 0.2  # That new snapshots may take, however many people are looking.
 _FRESH_SECONDS = 2  # Longer than the time between two polls.
 _RETRY_SECONDS = 10
-_MOST_VIEWS = 64  # That are remembered for one picture.
+_MOST_VIEWS = 64  # That are remembered for one snapshot.
 
 
 class State:
@@ -48,13 +47,14 @@ class State:
         # Whole objects, for `why` and for their nominations.
         self._unbound = Informer[PodObject, PodObject](_path, _if_ours, changed)
         self._adviser = Adviser(self.cache)
-        self._picture: Picture | None = None
+        self._overlooked = stalls.Overlooked()
+        self._snapshot: PageSnapshot | None = None
         self._views: dict[frozenset[tuple[str, str]], View] = {}
         self._colours: dict[str, int] = {}
         self._drawing = asyncio.Lock()
         self._due = self._renewed = 0.0
         self._stale_since = 0
-        self._failure = ""  # Why the last picture could not be taken.
+        self._failure = ""  # Why the last snapshot could not be taken.
         self._denial = ""  # Why namespaces cannot be listed.
 
     def followers(self, api: Api) -> dict[str, Task]:
@@ -67,9 +67,9 @@ class State:
         }
 
     async def answer(self, query: Query, is_poll: bool) -> bytes:
-        """A click does not wait for a new picture, as long as polls keep the present one fresh."""
+        """A click waits for no new snapshot, as long as polls keep the present one fresh."""
         async with self._drawing:
-            if is_poll or time.monotonic() - self._renewed > _FRESH_SECONDS or not self._picture:
+            if is_poll or time.monotonic() - self._renewed > _FRESH_SECONDS or not self._snapshot:
                 await self._renew()
                 self._renewed = time.monotonic()
             view = self._view(query, is_poll)
@@ -77,17 +77,20 @@ class State:
         advice = None
         if advisee and not self._problem:
             advice = await self._adviser.advise(self._api, advisee)
-        notes = [f"Teams are not shown, and the queue's order may be wrong. {self._denial}"]
+        notes = []
+        if self._denial and not self._namespaces.listed:
+            notes.append(f"Teams are not shown, and the queue's order may be wrong. {self._denial}")
         return msgspec.json.encode(
             {
                 "view": view,
                 "advice": advice,
                 "colours": self._colours,
-                "waiting": len(self._picture.waiting) if self._picture else 0,
-                "unanswered": self._unanswered(),
+                "waiting": len(self._snapshot.waiting) if self._snapshot else 0,
+                "unanswered": stalls.unanswered(self._unbound.items.values()),
+                "overlooked": self._overlooked.backlog,
                 "problem": self._problem,
                 "staleSince": self._stale_since if self._problem else 0,
-                "notes": notes if self._denial and not self._namespaces.listed else [],
+                "notes": notes,
             }
         )
 
@@ -119,19 +122,18 @@ class State:
             return
         cache.changed.clear()
         try:
-            self._picture, self._failure = await self._take_picture(), ""
+            self._snapshot, self._failure = await self._take_snapshot(), ""
         except (Outage, ApiError) as error:
             self._failure = str(error)
             cache.changed.set()
         else:
             self._views.clear()
-            self._give_colours([total.namespace for total in self._picture.survey.namespaces])
+            self._overlooked.note(self._snapshot.queue, self._snapshot.waiting, int(time.time()))
+            self._give_colours([total.namespace for total in self._snapshot.survey.namespaces])
         self._due = started + (time.monotonic() - started) / _SHARE_OF_TIME
 
-    async def _take_picture(self) -> Picture:
-        before = self._picture.queue.snapshot.catalog.namespaces if self._picture else {}
-        if before != (now := self._namespaces.items):
-            self.cache.snapshot().put_records("namespaces", dict.fromkeys(before) | now)
+    async def _take_snapshot(self) -> PageSnapshot:
+        tables.replace(self.cache.snapshot(), "namespaces", self._namespaces.items)
         queue = await QueueView.taken(self._api, self.cache)
         nominated: dict[Key, str] = {
             (pod.metadata.namespace, pod.metadata.name): node
@@ -139,38 +141,25 @@ class State:
             if (node := pod.status.nominated_node_name)
         }
         recent = sorted(self._evictions.items.values(), reverse=True)
-        return Picture(self.cache.survey(), queue, nominated, recent)
+        return PageSnapshot(status.survey(self.cache), queue, nominated, recent)
 
     def _view(self, query: Query, is_poll: bool) -> View | None:
-        if not self._picture:
+        if not self._snapshot:
             return None
         if (key := frozenset(query.items())) not in self._views:
             if len(self._views) >= _MOST_VIEWS:
                 self._views.clear()
             started = time.monotonic()
-            self._views[key] = Views(self._picture, query).draw()
-            if is_poll:  # Then it is part of what the new picture has cost.
+            self._views[key] = Views(self._snapshot, query).draw()
+            if is_poll:  # Then it is part of what the new snapshot has cost.
                 self._due += (time.monotonic() - started) / _SHARE_OF_TIME
         return self._views[key]
 
     def _give_colours(self, namespaces: Collection[str]) -> None:
-        """Each keeps its number while it has pods, and all viewers get the same."""
+        """A namespace keeps its colour's number while it has pods, and all viewers get the same."""
         kept = {name: self._colours[name] for name in namespaces if name in self._colours}
         free = itertools.filterfalse(set(kept.values()).__contains__, itertools.count())
         self._colours = kept | dict(zip(sorted({*namespaces} - kept.keys()), free, strict=False))
-
-    def _unanswered(self) -> Backlog:
-        """The pods that our schedulers have neither bound nor given a reason."""
-        return Backlog.of(
-            [
-                int(created.timestamp())
-                for pod in self._unbound.items.values()
-                if pod.spec.scheduler_name in (names.STREAM_LANE, names.KUBE_LANE)
-                and is_bindable(pod)
-                and not pod.unschedulable
-                and (created := pod.metadata.creation_timestamp)
-            ]
-        )
 
 
 def _uid(found: Object) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from gpuslice.survey.queue import QueueView
-from gpuslice.survey.views import WaitingView
+from gpuslice.survey.views import WaitingView, standing
 from gpuslice_core.model.entries import Waiting
 from gpuslice_core.scheduling.queue.muster import Muster
-from gpuslice_core.scheduling.queue.order import Position, QueueOrder
+from gpuslice_core.scheduling.queue.order import Position
 
 Key = tuple[str, str]  # A namespace, and a name in it.
 
@@ -29,14 +29,10 @@ class Unit(Struct):
     place: int = 0  # From 1. An incomplete gang has none, nor has a gated or faulty pod.
 
 
-def standing(is_guaranteed: bool) -> str:
-    return "guaranteed" if is_guaranteed else "borrowed"
-
-
 def units(
     view: QueueView, waiting: Mapping[Key, WaitingView], nominated: Mapping[Key, str]
 ) -> list[Unit]:
-    """Those with a place first."""
+    """Those that have a place in the queue come first."""
 
     def unit_of(keys: Sequence[Key]) -> Unit:
         lead, nodes = waiting[keys[0]], {nominated[key] for key in keys if key in nominated}
@@ -58,19 +54,23 @@ def units(
         else:
             placed.append(unit)
             unit.place = len(placed)
-            unit.standing = standing(not position.borrowed) * view.snapshot.teams.configured
+            if view.snapshot.teams.configured:
+                unit.standing = standing(not position.borrowed)
     return [*placed, *unplaced, *(unit_of([key]) for key in waiting if key not in seen)]
 
 
 def _turns(
     view: QueueView, nominated: Mapping[Key, str]
 ) -> Iterator[tuple[Position, list[Waiting], Muster | None]]:
-    """Only the ledger knows the order within one second. A nominee was first, and else we guess."""
-    order = QueueOrder(view.snapshot.teams, view.queue, view.standings)
+    """Each unit's position, its pods and its gang.
+
+    Only the ledger knows the order within one second. Here nominees go first, since room is kept
+    for the foremost.
+    """
     as_seen = sorted(view.queue, key=lambda each: _key(each) not in nominated)
     arrivals = {each.uid: number for number, each in enumerate(as_seen)}
     for group in view.queue.ready:
-        first = order.position(group.first)
+        first = view.order.position(group.first)
         if gang := group.gang:
             members = sorted(group.pods, key=lambda each: each is not gang.lead)
             yield first._replace(arrival=arrivals[gang.lead.uid]), members, gang

@@ -18,7 +18,7 @@ _RETRY_SECONDS = 60  # A kubelet that has refused a pod will probably refuse the
 
 
 class Changes(NamedTuple):
-    """To be made in this order. In any other, an autoscaler could see too many nodes wanted."""
+    """To be made in this order. In any other, an autoscaler could be asked for too many nodes."""
 
     withdrawn: list[PodRef]  # Pending placeholders.
     posted: list[Manifest]  # Guards and markers.

@@ -80,7 +80,7 @@ class Placeholders:
 
 
 async def _all(writes: Iterable[Awaitable[None]]) -> list[Refused]:
-    """A refusal stops no other write. One that was made already has done its work."""
+    """Returns the refusals, which stop no other write. A write made already is no fault."""
     results = await asyncio.gather(*writes, return_exceptions=True)
     for result in results:
         if result and not isinstance(result, Conflict | NotFound | Refused):

@@ -11,8 +11,8 @@ from prometheus_client import Gauge
 
 from gpuslice.scaler.changes import pending
 from gpuslice.scaler.placeholders import OWNER, Placeholders
+from gpuslice.survey import tables
 from gpuslice.survey.cache import Cache
-from gpuslice.survey.queue import fill_gangs
 from gpuslice_core.diagnosis.growth import Growth, growth
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube import listing, rights
@@ -21,7 +21,6 @@ from gpuslice_core.kube.informer import Informer
 from gpuslice_core.kube.rights import Right
 from gpuslice_core.model.catalog import SOURCES, key_of
 from gpuslice_core.model.node_pool import NodePool
-from gpuslice_core.model.objects import NodeObject
 from gpuslice_core.runtime.health import Pulse
 from gpuslice_core.runtime.service import Task, probe
 from gpuslice_core.scheduling.state.snapshot import Snapshot
@@ -48,7 +47,6 @@ class Settings:
 class Scaler:
     def __init__(self, api: Api, settings: Settings) -> None:
         self._api, self._settings, self._cache = api, settings, Cache()
-        self._joined = Informer[NodeObject, float](key_of, _joined_at, lambda: None)
         self._tables = {
             table: Informer[Any, object](key_of, source.read, lambda: None)
             for table, source in SOURCES.items()
@@ -67,7 +65,6 @@ class Scaler:
             **self._cache.followers(api),
             **{t: each.follower(api, listing.CATALOG[t]) for t, each in self._tables.items()},
             **({"posted": self._placeholders.follower()} if self._placeholders else {}),
-            "joined": self._joined.follower(api, listing.NODES),
             "rights": probe(lambda: rights.require(api, "scaler", needed), every=5),
             "scale": self._run,
         }
@@ -87,7 +84,7 @@ class Scaler:
 
     def _require_current(self) -> None:
         """With half a list, it would lift the protection of nodes that are in use."""
-        informers: list[Informer[Any, Any]] = [self._cache.nodes, self._cache.pods, self._joined]
+        informers: list[Informer[Any, Any]] = [self._cache.nodes, self._cache.pods]
         informers += self._tables.values()
         if self._placeholders:
             informers.append(self._placeholders.posted)
@@ -99,7 +96,8 @@ class Scaler:
         settings, now = self._settings, time.time()
         # Read in one go: a pod that is bound meanwhile would count twice, or not at all.
         snapshot, waiting = self._cache.snapshot(), self._cache.waiting()
-        ages = {name: now - joined for name, joined in self._joined.items.items()}
+        nodes = self._cache.nodes.items
+        ages = {name: now - each.joined for name, each in nodes.items() if each.joined}
         await self._fill_catalog(snapshot, has_gangs=any(pod.gang for pod in waiting))
         simulate = partial(growth, policy=settings.policy, startup=settings.node_startup)
         found = await asyncio.to_thread(simulate, snapshot, waiting, settings.pools, ages)
@@ -113,10 +111,9 @@ class Scaler:
 
     async def _fill_catalog(self, snapshot: Snapshot, has_gangs: bool) -> None:
         for table, informer in self._tables.items():
-            gone = dict.fromkeys(snapshot.catalog.table(table))
-            snapshot.put_records(table, gone | informer.items)
+            tables.replace(snapshot, table, informer.items)
         if has_gangs:
-            await fill_gangs(self._api, snapshot, self._cache.memberships())
+            await tables.fill_gangs(self._api, snapshot, self._cache.memberships())
 
     def _confirmed(self, found: Growth, asked: Mapping[str, Sized]) -> dict[str, int]:
         """A need must last two rounds, which gives a preemption time to begin.
@@ -128,11 +125,6 @@ class Scaler:
             pool: min(needed, last.get(pool, len(asked.get(pool, ()))))
             for pool, needed in found.needed.items()
         }
-
-
-def _joined_at(node: NodeObject) -> float | None:
-    created = node.metadata.creation_timestamp
-    return created.timestamp() if created else None
 
 
 def _publish(gauge: Gauge, by_pool: dict[str, int]) -> None:

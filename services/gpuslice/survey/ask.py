@@ -21,7 +21,10 @@ async def about_pod(api: Api, remote: Remote | None, namespace: str, name: str) 
         return Answer(namespace, name, [], "", "evicted", "It was evicted.", preemption=notice)
     owner = await workloads.owning(api, pod)
     answer = await _answer(api, remote, pod)
-    answer.warnings = workloads.warnings(*owner) if owner else []
+    if owner:
+        kind, workload = owner
+        answer.warnings = workloads.warnings(kind, workload)
+        answer.warnings += workloads.gang_warnings(workload, pod, answer.gang)
     return answer
 
 
@@ -39,6 +42,8 @@ async def about_workload(
         return None
     answer.workload = workloads.view(owner, pods)
     answer.warnings = workloads.warnings(kind, workload) if workload else []
+    if workload and pods:
+        answer.warnings += workloads.gang_warnings(workload, pods[0], answer.gang)
     return answer
 
 

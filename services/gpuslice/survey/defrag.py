@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from msgspec import Struct, field
 
+from gpuslice.survey import tables
 from gpuslice.survey.cache import Cache
-from gpuslice.survey.queue import fill
 from gpuslice_core import preemption
 from gpuslice_core.diagnosis.defrag import defragment
 from gpuslice_core.errors import Outage
@@ -15,7 +15,6 @@ from gpuslice_core.kube import pods
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError, Conflict, NotFound, Refused
 from gpuslice_core.model import names
-from gpuslice_core.model.catalog import VOLUME_TABLES
 from gpuslice_core.model.eviction import Victim, preempted_for
 from gpuslice_core.model.mobility import Destination, write_destination
 from gpuslice_core.model.objects import PodRef
@@ -62,10 +61,10 @@ class Defrag(Struct, rename="camel"):
 
 async def plan(api: Api, most_moves: int) -> Defrag:
     snapshot = (await Cache.taken(api)).snapshot()
-    await fill(api, snapshot, "namespaces")
+    await tables.fill_namespaces(api, snapshot)
     movable = list(relocation.movable_pods(snapshot))
-    for table in VOLUME_TABLES if any(pod.booking.claims for pod in movable) else ():
-        await fill(api, snapshot, table)
+    if any(pod.booking.claims for pod in movable):
+        await tables.fill_volumes(api, snapshot)
     cards = []
     for node, card, moves in defragment(snapshot, most_moves, time.time()):
         views = []
@@ -79,7 +78,7 @@ async def plan(api: Api, most_moves: int) -> Defrag:
 
 
 async def _refusal(api: Api, pod: PodRef) -> str:
-    """Someone who may not evict the pod cannot find out."""
+    """What a disruption budget says against its eviction. Only one who may evict it is told."""
     with suppress(Conflict):  # It has a successor of its name.
         refusal = await preemption.evict(api, Victim(pod, "", "", ""), dry_run=True)
         if refusal and refusal.by_budget:

@@ -11,6 +11,12 @@ from gpuslice_core.kube.events import EventObject
 from gpuslice_core.model.objects import PodObject, PodRef
 from gpuslice_core.model.text import some_of
 
+# The reasons of the Events that gpuslice leaves on a pod that it evicts or deletes.
+REMOVALS = (
+    *("Preempted", "Moved", "GangEvicted", "EvictedForOveruse"),
+    *("NodeVanished", "NodeOutOfService"),
+)
+
 
 def pods_in(namespace: str) -> listing.Kind[PodObject]:
     return listing.Kind(f"/api/v1/namespaces/{namespace}/pods", PodObject)
@@ -40,12 +46,15 @@ async def namespace_of(
 
 
 async def eviction_notice(api: Api, pod: PodRef) -> str:
-    """From its Event, which outlives the pod by an hour. Without a UID, of any pod of that name."""
+    """Why gpuslice removed the pod, from an Event, which outlives it by an hour.
+
+    Without a UID, it is the last notice of any pod of that name.
+    """
     kind = listing.Kind(f"/api/v1/namespaces/{pod.namespace}/events", EventObject)
     own = f"involvedObject.name={pod.name}" + f",involvedObject.uid={pod.uid}" * bool(pod.uid)
     notices = [("", "")]
     with suppress(Denied):
         async for event in listing.each(api, kind, fieldSelector=own):
-            if event.reason in ("Preempted", "GangEvicted"):
+            if event.reason in REMOVALS:
                 notices.append((event.last_timestamp or "", event.message))
     return max(notices)[1]

@@ -2,67 +2,36 @@
 
 import math
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Self
 
+from gpuslice.survey import tables
 from gpuslice.survey.cache import Cache
-from gpuslice.survey.views import Survey
-from gpuslice_core.diagnosis.diagnose import Diagnosis, diagnose
+from gpuslice_core.diagnosis.diagnose import diagnose
+from gpuslice_core.diagnosis.findings import Diagnosis
 from gpuslice_core.diagnosis.gangs import diagnose_gang
-from gpuslice_core.kube import listing, pod_groups, version
 from gpuslice_core.kube.api import Api
-from gpuslice_core.kube.errors import Denied, Refused, Unavailable
-from gpuslice_core.model.catalog import ACCESS, SOURCES, VOLUME_TABLES, key_of, record_of
+from gpuslice_core.kube.errors import Denied
 from gpuslice_core.model.entries import Waiting
-from gpuslice_core.model.gang import Membership
 from gpuslice_core.model.pod import Pod
-from gpuslice_core.model.pod_groups import Access
+from gpuslice_core.scheduling.filter.team_limit import limit_for
 from gpuslice_core.scheduling.preempt.mover import MoveLimits, Mover
 from gpuslice_core.scheduling.preempt.refusals import Refusals
 from gpuslice_core.scheduling.preempt.search import Preemption, VictimSearch
+from gpuslice_core.scheduling.queue.gang_room import past_limit
 from gpuslice_core.scheduling.queue.order import QueueOrder
-from gpuslice_core.scheduling.queue.queue import Queue
+from gpuslice_core.scheduling.queue.queue import Group, Queue
 from gpuslice_core.scheduling.queue.standings import Standings
+from gpuslice_core.scheduling.state.pools import Kind
 from gpuslice_core.scheduling.state.snapshot import Snapshot
-
-
-async def fill(api: Api, snapshot: Snapshot, table: str) -> None:
-    listed = listing.each(api, listing.CATALOG[table])
-    records = {key_of(each): SOURCES[table].read(each) async for each in listed}
-    snapshot.put_records(table, dict.fromkeys(snapshot.catalog.table(table)) | records)
-
-
-async def fill_gangs(api: Api, snapshot: Snapshot, members: Iterable[Membership]) -> None:
-    """The tables that `terms_of` reads for these members, as far as our own rights show them."""
-    for table in {ref.table for member in members for ref in member.lookups}:
-        records: dict[str, object] = dict.fromkeys(snapshot.catalog.table(table))
-        access = None
-        try:
-            if kind := await pod_groups.kind(api, table, await version.offered(api)):
-                async for each in listing.each(api, kind):
-                    records[key_of(each)] = record_of(table, each)
-                access = Access.READ
-        except (Denied, Refused):
-            access = Access.DENIED
-        except Unavailable:
-            access = Access.PENDING  # Also the 404 of a kind that has just gone.
-        snapshot.put_records(table, records)
-        snapshot.put_records(ACCESS, {table: access})
-
-
-async def surveyed(api: Api, cache: Cache) -> Survey:
-    """With the sizes that other tools' gangs keep in objects of their own."""
-    if members := [each for each in cache.memberships() if each.lookups]:
-        await fill_gangs(api, cache.snapshot(), members)
-    return cache.survey()
 
 
 class QueueView:
     def __init__(self, snapshot: Snapshot, pods: list[Pod]) -> None:
         self.snapshot, self.queue = snapshot, Queue(snapshot)
         self.standings = Standings(snapshot, self.queue)
-        self._order = QueueOrder(snapshot.teams, self.queue, self.standings)
+        self.order = QueueOrder(snapshot.teams, self.queue, self.standings)
         self._search = VictimSearch(snapshot, self.queue, self.standings)
         for pod in pods:
             self.queue.add(Waiting(pod), 0)
@@ -72,26 +41,45 @@ class QueueView:
     async def taken(cls, api: Api, cache: Cache, *more: Pod) -> Self:
         """The caller fills in the namespaces, and so decides whether it can do without."""
         snapshot, pods = cache.snapshot(), [*cache.waiting(), *more]
-        await fill_gangs(api, snapshot, {*cache.memberships(), *(p.gang for p in more if p.gang)})
+        members = {*cache.memberships(), *(pod.gang for pod in more if pod.gang)}
+        await tables.fill_gangs(api, snapshot, members)
         # A pod whose volumes are not known could never fit, and so would count for nothing.
         if snapshot.teams.configured and any(pod.claims for pod in pods):
             with suppress(Denied):
-                for table in VOLUME_TABLES:
-                    await fill(api, snapshot, table)
+                await tables.fill_volumes(api, snapshot)
         return cls(snapshot, pods)
 
     def ahead_of(self, waiting: Waiting) -> int:
-        """Those that could take a kind of card that it could. Pods of one second count as level."""
-        own, kinds, ahead = self._order.position(waiting), self.standings.reach(waiting).keys(), 0
+        """How many pods have their turn first, and could take a kind of card that this one could.
+
+        Pods that were created in the same second count as level.
+        """
+        own, ahead = self.order.position(waiting), 0
         for group in self.queue.ready:
-            first = self._order.position(group.first)
+            first = self.order.position(group.first)
             if group.gang:
-                before = len(group.gang.uids) * (first < own)
+                before = len(group.gang.uids) if first < own else 0
             else:
                 before = sum(first._replace(created=each.pod.created) < own for each in group.pods)
-            if before and not kinds.isdisjoint(self.standings.reach(group.first)):
+            if before and self._competes(group, waiting):
                 ahead += before
         return ahead
+
+    def _competes(self, rival: Group, waiting: Waiting) -> bool:
+        """A unit that its team's limit holds is in the way only of teammates that are held too."""
+        shared = self.standings.reach(rival.first).keys() & self.standings.reach(waiting).keys()
+        team_of = self.snapshot.teams.name_of
+        closed = self._closed_to(rival.first)
+        if team_of(rival.first.pod.ref.namespace) == team_of(waiting.pod.ref.namespace):
+            closed -= self._closed_to(waiting)
+        return bool(shared - closed)
+
+    def _closed_to(self, waiting: Waiting) -> set[Kind]:
+        """The kinds of card on which its unit would pass its team's limit."""
+        if (gang := self.queue.gang_of(waiting.uid)) and past_limit(self.snapshot, gang):
+            return set(self.snapshot.teams.kinds)
+        limit = limit_for(self.snapshot, waiting)
+        return set(limit.closed) if limit else set()
 
     def unit_of(self, pod: Pod) -> Waiting:
         """The pod, or else the lead of the gang that it must start with."""
@@ -105,8 +93,13 @@ class QueueView:
         return diagnose(self.snapshot, pod, leaving)
 
     def preemption(self, waiting: Waiting) -> Preemption | None:
-        """Room on its way is for the pods that it was made for. They stay nominated afterwards."""
-        for other in [each for each in self.queue if self.unit_of(each.pod) is each is not waiting]:
+        """Whom the unit may evict.
+
+        Room that earlier evictions are freeing belongs to the units that they were made for. So
+        those are nominated first, and stay so in the snapshot.
+        """
+        leads = [each for each in self.queue if self.unit_of(each.pod) is each]
+        for other in (lead for lead in leads if lead is not waiting):
             found = self._search.resumed(other)
             for uid, node, nomination in found.nominations(time.time()) if found else ():
                 self.snapshot.put(node, self.snapshot.nodes[node].nominating(uid, nomination))
@@ -114,7 +107,7 @@ class QueueView:
         return self._search.find(waiting)
 
     def move(self, waiting: Waiting, if_all_consented: bool = False) -> Preemption | None:
-        """Whatever the age of the pods, since the allocator's --move-after is not known here."""
+        """Pods of any age may move, since the allocator's --move-after is not known here."""
         snapshot, marked = self.snapshot, self.snapshot.movable_namespaces
         limits = MoveLimits(after=-math.inf)
         mover = Mover(snapshot, self.queue, self.standings, self._search, limits)

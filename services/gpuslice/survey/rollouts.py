@@ -1,25 +1,30 @@
 """A rollout that waits for itself: the new pod needs the room of an old one that waits for it."""
 
+from collections.abc import Sequence
+
 from gpuslice.survey.answer import Answer
-from gpuslice.survey.cache import Bound, Cache
-from gpuslice_core.diagnosis.whatif import anywhere
+from gpuslice.survey.cache import Bound
+from gpuslice_core.diagnosis.whatif import anywhere_without
 from gpuslice_core.model.pod import Pod
 from gpuslice_core.model.text import some_of
+from gpuslice_core.scheduling.state.snapshot import Snapshot
 
 _PATCH = '{"spec":{"strategy":{"rollingUpdate":{"maxSurge":0,"maxUnavailable":1}}}}'
 
 
-def add_deadlock(answer: Answer, cache: Cache, pod: Pod, owner: str) -> None:
-    """It takes pods out of the cache, which must be a borrowed one."""
-    if not (owner.startswith("Deployment/") and (old := _predecessors(cache, pod, owner))):
+def add_deadlock(
+    answer: Answer, snapshot: Snapshot, bound: Sequence[Bound], pod: Pod, owner: str
+) -> None:
+    if not (owner.startswith("Deployment/") and (old := _predecessors(bound, pod, owner))):
         return
-    cache.forget(cache.terminating())
-    if anywhere(cache.snapshot(), pod):
+    leaving = {each.ref.uid: each.node for each in bound if each.terminating}
+    if anywhere_without(snapshot, pod, leaving):
         return
-    cache.forget(each.ref.uid for each in old)
-    if not (placement := anywhere(cache.snapshot(), pod)):
+    placement = anywhere_without(snapshot, pod, leaving | {each.ref.uid: each.node for each in old})
+    if not placement:
         return
-    holders = sorted(str(each.ref) for each in [b for b in old if b.node == placement.node] or old)
+    in_its_place = [each for each in old if each.node == placement.node]
+    holders = sorted(str(each.ref) for each in in_its_place or old)
     answer.summary = (
         f"Its rollout is deadlocked: it needs the room of {some_of(holders)}, and {owner} stops no "
         "more old pods until a new one is ready."
@@ -31,10 +36,10 @@ def add_deadlock(answer: Answer, cache: Cache, pod: Pod, owner: str) -> None:
     )
 
 
-def _predecessors(cache: Cache, pod: Pod, owner: str) -> list[Bound]:
+def _predecessors(bound: Sequence[Bound], pod: Pod, owner: str) -> list[Bound]:
     """There are none while the rollout still moves: a pod is stopping, or a new one is starting."""
     old = []
-    for each in cache.bound():
+    for each in bound:
         if (each.ref.namespace, each.owner) != (pod.ref.namespace, owner) or not each.booking:
             continue
         is_new = each.booking.owner == pod.owner

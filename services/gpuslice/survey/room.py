@@ -2,16 +2,16 @@
 
 from msgspec import Struct, field
 
+from gpuslice.survey import tables
 from gpuslice.survey.cache import Cache
-from gpuslice.survey.queue import QueueView, fill
+from gpuslice.survey.queue import QueueView
 from gpuslice_core import preemption
-from gpuslice_core.diagnosis.diagnose import Verdict
+from gpuslice_core.diagnosis.findings import Verdict
 from gpuslice_core.errors import InputError, Outage
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import Conflict
 from gpuslice_core.model import names
 from gpuslice_core.model.booking import ranked
-from gpuslice_core.model.catalog import VOLUME_TABLES
 from gpuslice_core.model.entries import Waiting
 from gpuslice_core.model.eviction import Order, Victim, in_words
 from gpuslice_core.model.objects import PodObject
@@ -46,9 +46,10 @@ async def make_room(api: Api, pod: PodObject, dry_run: bool) -> Room:
     if not (is_ours(pod) and is_bindable(pod)):
         raise InputError(f"{pod.ref} does not wait for gpuslice. See: gpuslice why {pod.ref}")
     cache, wanting = await Cache.taken(api), read_pod(pod)
-    cache.forget([pod.metadata.uid])
-    for table in ("namespaces", *(VOLUME_TABLES if wanting.claims else ())):
-        await fill(api, cache.snapshot(), table)
+    cache.forget(pod.metadata.uid)
+    await tables.fill_namespaces(api, snapshot := cache.snapshot())
+    if wanting.claims:
+        await tables.fill_volumes(api, snapshot)
     view = await QueueView.taken(api, cache, wanting)
     waiting = view.unit_of(wanting)
     diagnosis, name = view.diagnose(wanting), (pod.ref.namespace, pod.ref.name)

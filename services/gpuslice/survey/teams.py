@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from gpuslice.survey import tables
 from gpuslice.survey.cache import Cache
-from gpuslice.survey.queue import QueueView, fill
+from gpuslice.survey.queue import QueueView
 from gpuslice_core.diagnosis.budgets import Concern, concerns
 from gpuslice_core.diagnosis.teams import TeamView, team_views
 from gpuslice_core.errors import InputError, Outage
@@ -43,10 +44,8 @@ async def set_budget(
     budget = {key: text for key, text in {**old.budget, **annotations}.items() if text}
     snapshot.put_records("namespaces", {namespace: Namespace(old.labels, budget)})
     team, whole = snapshot.teams.name_of(namespace), await _report(api, cache)
-    patch, query = (
-        {"metadata": {"annotations": annotations}},
-        {"dryRun": "All"} if dry_run else None,
-    )
+    patch = {"metadata": {"annotations": annotations}}
+    query = {"dryRun": "All"} if dry_run else None
     try:
         await api.send("PATCH", f"/api/v1/namespaces/{namespace}", patch, query=query)
     except ApiError as error:
@@ -57,7 +56,7 @@ async def set_budget(
 
 async def _cache(api: Api) -> Cache:
     cache = await Cache.taken(api)
-    await fill(api, cache.snapshot(), "namespaces")
+    await tables.fill_namespaces(api, cache.snapshot())
     return cache
 
 

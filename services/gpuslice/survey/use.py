@@ -26,6 +26,10 @@ class PodUse(Struct, rename="camel"):
     use: UseView | None
     suggested_mib: int | None = field(name="suggestedMiB")
 
+    @property
+    def is_over(self) -> bool:
+        return bool(self.use and self.use.memory_mib > self.memory_mib)
+
 
 def pod_uses(survey: Survey) -> list[PodUse]:
     """Those with the most unused memory first, and those without a measurement last."""
@@ -33,6 +37,8 @@ def pod_uses(survey: Survey) -> list[PodUse]:
     for node in survey.nodes:
         for holder in (holder for card in node.cards for holder in card.pods):
             shares[holder.namespace, holder.name, node.name].append(holder)
+    for held in survey.held or ():
+        shares[held.pod.namespace, held.pod.name, held.node].append(held.pod)
     pods = []
     for (namespace, name, node_name), own in sorted(shares.items()):
         largest = max(own, key=lambda holder: holder.memory_mib)
@@ -51,8 +57,7 @@ def idle_pods(survey: Survey, seconds: float, now: float) -> list[PodUse]:
 
 
 def _suggestion(holder: Holder) -> int | None:
-    """A pod that has never used its card has no peak to go by."""
-    if not (holder.use and holder.use.peak_mib):
+    if not (holder.use and holder.use.peak_mib):  # One that never used its card has no peak.
         return None
     mib = math.ceil(holder.use.peak_mib * _HEADROOM / _STEP_MIB) * _STEP_MIB
     return mib if mib <= _WORTH_IT * holder.memory_mib else None

@@ -1,13 +1,14 @@
 """What `gpuslice status --output json` prints, and the dashboard draws."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from gpuslice_core.diagnosis.findings import GangView
 from gpuslice_core.model.report import Layer, Limit, Limits, Use
+
+
+def standing(is_guaranteed: bool) -> str:
+    return "guaranteed" if is_guaranteed else "borrowed"
 
 
 class UseView(Struct, rename="camel"):
@@ -128,7 +129,7 @@ class Total(Struct, rename="camel"):
 class Survey(Struct):
     nodes: list[NodeView]
     waiting: list[WaitingView]
-    ghosts: list[Ghost] = field(name="stranded")  # The key is public, and so it stays.
+    ghosts: list[Ghost] = field(name="stranded")  # Not stranded memory: an older, public name.
     namespaces: list[Total] = []
     gangs: list[GangView] = []
     models: list[Pool] = []  # Only in a survey of all namespaces.
@@ -152,64 +153,3 @@ class Survey(Struct):
             [gang for gang in self.gangs if gang.namespace == namespace],
             held=self.held,
         )
-
-
-def pools(nodes: list[NodeView]) -> list[Pool]:
-    by_model = defaultdict[str, list[tuple[str, CardView]]](list)
-    for node in nodes:
-        for card in node.cards:
-            by_model[card.model].append((node.name, card))
-    return [
-        Pool(
-            model,
-            cards=len(own),
-            nodes=len({node for node, _ in own}),
-            memory_mib=sum(card.memory_mib for _, card in own),
-            booked_memory_mib=sum(card.booked_memory_mib for _, card in own),
-            stranded_memory_mib=sum(card.stranded_memory_mib for _, card in own),
-            outside_memory_mib=sum(card.outside_memory_mib for _, card in own),
-        )
-        for model, own in sorted(by_model.items())
-    ]
-
-
-def totals(
-    nodes: list[NodeView], waiting: list[WaitingView], held: Iterable[Held] = ()
-) -> list[Total]:
-    """By namespace, the largest first."""
-    shares = defaultdict[str, list[tuple[tuple[str, str], Holder]]](list)
-    known = defaultdict[tuple[str, str], list[tuple[CardView, Holder]]](list)
-    for node in nodes:
-        for card in node.cards:
-            for holder in card.pods:
-                shares[holder.namespace].append(((node.name, card.uuid), holder))
-                known[holder.namespace, card.model].append((card, holder))
-    for each in held:
-        shares[each.pod.namespace].append(((each.node, each.uuid), each.pod))
-    found = {
-        namespace: Total(
-            namespace,
-            pods=len({holder.name for _, holder in own}),
-            cards=len({card for card, _ in own}),
-            memory_mib=sum(holder.memory_mib for _, holder in own),
-            compute=sum(holder.compute for _, holder in own),
-        )
-        for namespace, own in shares.items()
-    }
-    for namespace, model in sorted(known):
-        found[namespace].models.append(_model_total(model, known[namespace, model]))
-    for pod in waiting:
-        found.setdefault(pod.namespace, Total(pod.namespace)).waiting += 1
-    return sorted(found.values(), key=lambda total: (-total.memory_mib, total.namespace))
-
-
-def _model_total(model: str, own: list[tuple[CardView, Holder]]) -> ModelTotal:
-    return ModelTotal(
-        model,
-        pods=len({holder.name for _, holder in own}),
-        cards=round(
-            sum(h.memory_mib / max(card.memory_mib, h.memory_mib, 1) for card, h in own), 2
-        ),
-        memory_mib=sum(holder.memory_mib for _, holder in own),
-        compute=sum(holder.compute for _, holder in own),
-    )

@@ -1,22 +1,20 @@
 """All there is to say about one pod, worked out from the cluster."""
 
 import time
-from contextlib import suppress
 
-from gpuslice.survey import rollouts
+from gpuslice.survey import rollouts, status, tables
 from gpuslice.survey.answer import Answer, from_the_pod, is_judged
 from gpuslice.survey.cache import Cache
 from gpuslice.survey.hiding import without_others
-from gpuslice.survey.lookup import find
-from gpuslice.survey.queue import QueueView, fill
+from gpuslice.survey.queue import QueueView
 from gpuslice.survey.room import move_that_would_help, no_preemption
+from gpuslice.survey.views import standing
 from gpuslice_core.diagnosis.findings import Verdict
 from gpuslice_core.diagnosis.gangs import gang_views
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import Denied
 from gpuslice_core.model import names
 from gpuslice_core.model.booking import read_booking
-from gpuslice_core.model.catalog import VOLUME_TABLES
 from gpuslice_core.model.eviction import in_words
 from gpuslice_core.model.gang import Membership
 from gpuslice_core.model.lane import kube_lane_features
@@ -25,10 +23,6 @@ from gpuslice_core.model.pod import Pod, owner_of, read_pod
 from gpuslice_core.model.report import Layer, Limit, Limits, Report
 from gpuslice_core.model.text import age, some_of
 from gpuslice_core.scheduling.state.snapshot import Snapshot
-
-__all__ = ["Answer", "find", "why", "why_from"]
-
-_STANDINGS = ("borrowed", "guaranteed")
 
 
 async def why(api: Api, pod: PodObject) -> Answer:
@@ -53,10 +47,9 @@ async def why_from(api: Api, cache: Cache, pod: PodObject, *, discreet: bool = F
 
 
 async def _depends_on_other_nodes(api: Api, bound: PodObject) -> bool:
-    """A gang's state does, and so does a standing under a guarantee."""
+    """A gang's state depends on other nodes, and so does a standing under a guarantee."""
     booking, snapshot = read_booking(bound), Snapshot()
-    with suppress(Denied):
-        await fill(api, snapshot, "namespaces")
+    await tables.fill_namespaces_if_allowed(api, snapshot)
     return bool(
         booking.gang or (booking.cards and snapshot.teams.of(booking.namespace).budget.guarantee)
     )
@@ -65,7 +58,7 @@ async def _depends_on_other_nodes(api: Api, bound: PodObject) -> bool:
 async def _bound(api: Api, cache: Cache, pod: PodObject, answer: Answer) -> None:
     booking, node = read_booking(pod), answer.node
     await cache.pods.apply([(pod, False)])  # The cache may not have seen the Binding yet.
-    if not (view := cache.node_view(node)):
+    if not (view := status.node_view(cache, node)):
         answer.help = [f"Node {node} no longer exists. gc deletes the pod after its grace."]
     else:
         answer.cards = [card for card in view.cards if card.uuid in booking.cards]
@@ -73,8 +66,7 @@ async def _bound(api: Api, cache: Cache, pod: PodObject, answer: Answer) -> None
             _add_limit(answer, cache.nodes.items[node].report, pod)
     _add_use(answer)
     snapshot = cache.snapshot()
-    with suppress(Denied):
-        await fill(api, snapshot, "namespaces")
+    await tables.fill_namespaces_if_allowed(api, snapshot)
     holding = snapshot.teams.configured and snapshot.teams.holding(node, pod.metadata.uid)
     if not (holding or booking.gang):
         return
@@ -82,15 +74,14 @@ async def _bound(api: Api, cache: Cache, pod: PodObject, answer: Answer) -> None
     _add_gang(answer, queue, booking.gang)
     if holding and not holding.leaving:
         is_guaranteed = queue.standings.is_guaranteed(pod.metadata.uid, holding)
-        answer.team, answer.standing = holding.team, _STANDINGS[is_guaranteed]
+        answer.team, answer.standing = holding.team, standing(is_guaranteed)
 
 
 async def _waiting(api: Api, cache: Cache, pod: PodObject, answer: Answer) -> None:
     # It may have been bound since it was read, and must not stand in its own way.
-    cache.forget([pod.metadata.uid])
-    cluster = cache.snapshot()
+    cache.forget(pod.metadata.uid)
     waiting = read_pod(pod)
-    await _fill_catalog(api, cluster, waiting)
+    await _fill_catalog(api, cache.snapshot(), waiting)
     view = await QueueView.taken(api, cache, waiting)
     found = view.diagnose(waiting, cache.terminating())
     _add_rank(answer, view, waiting, found.verdict)
@@ -100,11 +91,15 @@ async def _waiting(api: Api, cache: Cache, pod: PodObject, answer: Answer) -> No
     answer.emptied = found.emptied
     if found.verdict is Verdict.WAIT and not answer.victims:
         answer.help += filter(None, [move_that_would_help(view, view.unit_of(waiting))])
-        if not answer.gang:  # Last, since it takes pods out of the snapshot.
-            rollouts.add_deadlock(answer, cache, waiting, owner_of(pod))
+        if not answer.gang:
+            rollouts.add_deadlock(answer, view.snapshot, cache.bound(), waiting, owner_of(pod))
+    _add_scheduler(answer, pod, bool(waiting.claims))
 
+
+def _add_scheduler(answer: Answer, pod: PodObject, has_claims: bool) -> None:
+    """What the diagnosis cannot know: who else judges the pod, and whether anybody does."""
     features, scheduler = kube_lane_features(pod.spec), pod.spec.scheduler_name
-    features += ["volume claims"] * bool(waiting.claims)
+    features += ["volume claims"] * has_claims
     if scheduler not in (names.STREAM_LANE, names.KUBE_LANE):
         answer.help.insert(
             0,
@@ -112,12 +107,12 @@ async def _waiting(api: Api, cache: Cache, pod: PodObject, answer: Answer) -> No
             f"missed the pod: create it again with schedulerName: {names.STREAM_LANE}.",
         )
     elif scheduler == names.KUBE_LANE and (features or answer.condition):
-        if found.verdict is Verdict.FITS and answer.condition:
+        if answer.verdict == Verdict.FITS and answer.condition:
             answer.verdict = Verdict.UNKNOWN
             answer.summary = "There is room for it, but kube-scheduler has refused it."
         judged = f"its {some_of(features)}" if features else "it too"
         answer.help.append(f"kube-scheduler judges {judged}: see the condition.")
-    elif found.verdict is Verdict.FITS:
+    elif answer.verdict == Verdict.FITS:
         answer.help += [
             "That room may just have come free, or be reserved or kept for another pod.",
             "If it stays like this, see whether the services work: gpuslice doctor",
@@ -163,7 +158,7 @@ def _add_rank(answer: Answer, view: QueueView, pod: Pod, verdict: Verdict) -> No
         answer.ahead = view.ahead_of(waiting)
     if snapshot.teams.configured:
         answer.team = snapshot.teams.name_of(pod.needs.namespace)
-        answer.standing = _STANDINGS[not waiting.rank.borrowed]
+        answer.standing = standing(not waiting.rank.borrowed)
     if verdict is not Verdict.WAIT:
         return
     infos = [snapshot.by_position[at] for at in snapshot.holders(("preempted for", waiting.uid))]
@@ -175,7 +170,7 @@ def _add_rank(answer: Answer, view: QueueView, pod: Pod, verdict: Verdict) -> No
             f"{who} has preempted {some_of(answer.victims)}, and starts once that room is free."
         )
     elif not (found := view.preemption(waiting)):
-        if pod.priority > 0 or answer.standing == "guaranteed":
+        if pod.priority > 0 or not waiting.rank.borrowed:
             answer.preemption = no_preemption(view, waiting)
     elif found.victims:
         answer.victims = [str(victim.pod) for victim in found.victims]
@@ -186,12 +181,11 @@ def _add_rank(answer: Answer, view: QueueView, pod: Pod, verdict: Verdict) -> No
 
 
 async def _fill_catalog(api: Api, snapshot: Snapshot, pod: Pod) -> None:
-    """Only with the tables that this pod's fit depends on. Each takes another right."""
-    with suppress(Denied):
-        await fill(api, snapshot, "namespaces")
-    for table in VOLUME_TABLES if pod.claims else ():
-        try:
-            await fill(api, snapshot, table)
-        except Denied:
-            if not pod.kube_lane:  # There, kube-scheduler's condition tells of volumes.
-                raise
+    """Only with the tables that this pod's fit depends on."""
+    await tables.fill_namespaces_if_allowed(api, snapshot)
+    try:
+        if pod.claims:
+            await tables.fill_volumes(api, snapshot)
+    except Denied:
+        if not pod.kube_lane:  # There, kube-scheduler's condition tells of volumes.
+            raise

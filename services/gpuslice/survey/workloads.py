@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from gpuslice.survey import lookup
 from gpuslice.survey.answer import WorkloadView
+from gpuslice_core.diagnosis.findings import GangView
 from gpuslice_core.kube import events, listing
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import Denied, NotFound
 from gpuslice_core.model import names
 from gpuslice_core.model.objects import Condition, LabelSelector, Object, PodObject
-from gpuslice_core.model.pod import owner_of
+from gpuslice_core.model.pod import is_bindable, owner_of, read_pod
 from gpuslice_core.model.record import Record
 from gpuslice_core.model.text import is_name, some_of
 
@@ -20,6 +21,8 @@ class _Spec(Record, frozen=True):
     selector: LabelSelector = LabelSelector()
     replicas: int | None = None
     suspend: bool = False
+    parallelism: int | None = None  # These two are a Job's.
+    completions: int | None = None
 
 
 class _Status(Record, frozen=True):
@@ -114,6 +117,27 @@ def warnings(kind: Kind, workload: Workload) -> list[str]:
         does, it = ("does", "it") if len(misplaced) == 1 else ("do", "them")
         found.append(f"{some_of(misplaced)} {does} nothing on {who} itself. Move {it} to {where}.")
     return found
+
+
+def gang_warnings(workload: Workload, pod: PodObject, gang: GangView | None) -> list[str]:
+    """For a Job that never has enough pods at once. `gang` is None if it is not ours to see."""
+    spec, member = workload.spec, read_pod(pod).gang if is_bindable(pod) else None
+    if spec.parallelism is None or not member:
+        return []
+    size, exist = (gang.size, len(gang.running + gang.waiting)) if gang else (member.size, 0)
+    short = {
+        field: count
+        for field, count in (("parallelism", spec.parallelism), ("completions", spec.completions))
+        if count is not None and count < size
+    }
+    if not short or exist >= size:
+        return []
+    figures = " and ".join(f"{field} {count}" for field, count in short.items())
+    return [
+        f"Job/{workload.metadata.name} has {figures}, so it never has the {size} pods that its "
+        f"gang needs. Unless other workloads bring the rest, raise that to {size}, or lower the "
+        "gang's size."
+    ]
 
 
 async def why_none(api: Api, workload: Workload) -> str:

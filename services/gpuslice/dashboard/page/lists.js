@@ -169,21 +169,23 @@ export function modelTable(stocks) {
   ]);
 }
 
-function budget(pool) {
+// A team has several of these if its figures name models, or if its limit covers other cards.
+function budget(pool, _, pools) {
   const amount = (mib) => (pool.cardMiB ? counted(mib / pool.cardMiB, "card") : size(mib));
   const borrowed = Math.min(pool.borrowedMiB ?? 0, pool.usedMiB);
   const whole = Math.max(pool.usedMiB, pool.guaranteeMiB ?? 0, pool.limitMiB ?? 0);
   const words = [
-    pool.guaranteeMiB ? `guarantee ${amount(pool.guaranteeMiB)}` : "no guarantee",
+    pool.guaranteeMiB ? `guarantee ${amount(pool.guaranteeMiB)}` : pool.guaranteeMiB === 0 && "no guarantee",
     borrowed && `borrowed ${amount(borrowed)}`,
     pool.limitMiB !== null && `limit ${amount(pool.limitMiB)}`,
   ];
+  const model = pool.model === "all" ? pools.length > 1 && "All models" : pool.model;
   return element(
     "div.budget",
     meter(whole, ["booked", pool.usedMiB - borrowed], ["borrowed", borrowed], ["mark", pool.guaranteeMiB]),
     element(
       "p",
-      `${pool.model === "all" ? "Holds" : `${pool.model}: holds`} ${amount(pool.usedMiB)}`,
+      `${model ? `${model}: holds` : "Holds"} ${amount(pool.usedMiB)}`,
       quiet(words.filter(Boolean).map((word) => ` · ${word}`)),
     ),
   );

@@ -8,7 +8,7 @@ import { VIEWS } from "./views.js";
 const POLL_MS = 1000;
 const TYPING_MS = 120;
 const PATIENCE_MS = 20000;
-const UNANSWERED_SECONDS = 30; // A sound scheduler binds a pod, or says why not, well within this.
+const STALLED_SECONDS = 30; // A sound scheduler binds a pod, or says why not, well within this.
 const TABS = ["Overview", "Queue", "Teams", "Nodes", "Use", "Evictions"];
 
 const [main, nav, form, pulse, warnings] =
@@ -72,17 +72,23 @@ function tab(label, current, waiting) {
 function drawStatus(state, view) {
   const problem = failure || state?.problem;
   const since = view && (state.staleSince || shown.heard);
-  const { count, since: oldest } = state?.unanswered ?? {};
-  const isStalled = !problem && count > 0 && now() - oldest > UNANSWERED_SECONDS;
+  const lasting = (sign) => !problem && sign?.count > 0 && now() - sign.since > STALLED_SECONDS && sign;
+  const [unanswered, overlooked] = [state?.unanswered, state?.overlooked].map(lasting);
+  const isStalled = unanswered || overlooked;
   // A screen reader reads an alert again whenever it changes, so it is spared the ticking age.
   const ticking = (time) => having(element("span", age(time)), { "aria-live": "off" });
+  const stall = (words, time) => element(
+    "p.warn",
+    element("b", words, ticking(time), ". "),
+    "The allocator, watcher or binder may hang. Run: gpuslice doctor",
+  );
   update(warnings, [
     problem && element("p.bad", since && element("b", "What you see is ", ticking(since), " old. "), problem),
-    isStalled && element(
-      "p.warn",
-      element("b", `The scheduler has not answered ${counted(count, "pod")}, the oldest for `, ticking(oldest), ". "),
-      "The allocator, watcher or binder may hang. Run: gpuslice doctor",
+    unanswered && stall(
+      `The scheduler has not answered ${counted(unanswered.count, "pod")}, the oldest for `,
+      unanswered.since,
     ),
+    overlooked && !unanswered && stall("The scheduler has not bound a pod that has had room for ", overlooked.since),
     ...(state?.notes ?? []).map((text) => element("p", text)),
   ]);
   const [word, tone] =

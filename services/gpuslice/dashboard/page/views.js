@@ -275,6 +275,7 @@ function search({ text, ...found }, { colours }) {
     optional("Gangs", found.gangs, lists.gangTable),
     optional("Waiting", found.queue, lists.queueList),
     optional("Pods", found.pods, (items) => lists.podTable(items, colours)),
+    optional("Due to be cleaned up", found.ghosts, lists.ghostTable),
     optional("Recent evictions", found.evictions, lists.evictionList),
   ];
   return [heading("Search", text), ...(panels.some(Boolean) ? panels : [note("Nothing has such a name.")])];
