@@ -8,8 +8,9 @@ from contextlib import suppress
 from gpuslice_core.kube.errors import NotFound
 from tests.chaos.agents import NOTEBOOK
 from tests.chaos.jobs import Jobs
+from tests.chaos.pod_rules import ZONES, pods_with_a_rule, storage
 from tests.chaos.teams import GUARANTEES, LIMITS
-from tests.support import checker
+from tests.support import checker, neighbours
 from tests.support.builders import HOST, ZONE, anti_affinity, node, owned_by, pod, team
 from tests.support.world import eventually
 
@@ -27,6 +28,7 @@ MEMORY = ["256Mi", "256Mi", "2Gi", "4Gi", "12Gi"]
 WAITING = 40  # The queue that is kept up.
 NEARLY_FULL = 0.88
 GANGS = 0.1  # Their share of what is submitted.
+WITH_A_RULE = 0.1  # And that of pods with a claim, an anti-affinity or a spread.
 GRACE = 3
 GUARDED = {"default": 1000, "red": 5}  # How many such pods each disruption budget keeps.
 
@@ -55,12 +57,15 @@ class Churn:
             spec = {"minAvailable": least, "selector": {"matchLabels": {"guarded": "yes"}}}
             kind = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "spec": spec}
             await self.world.add(kind | {"metadata": {"name": "guard", "namespace": name}})
+        disks = [each for name in GUARANTEES for each in storage(name)]
+        self.judge.of_rules.claims = neighbours.bound_claims(disks)
+        await self.world.add(*disks)
         for _ in range(nodes):
             await self.add_node()
 
     async def add_node(self):
         name, cards = next(self._node_names), self.random.choice(SHAPES)
-        labels = {ZONE: self.random.choice("xyz")}
+        labels = {ZONE: self.random.choice(ZONES)}
         await self.world.add(node(name, cards, cpu="8", memory="32Gi", labels=labels))
 
     async def fill(self):
@@ -97,6 +102,9 @@ class Churn:
             spec["priorityClassName"] = choice(self._priorities)
         if self.random.random() < GANGS:
             return await self.jobs.submit(spec, may_be_guarded=namespace in GUARDED)
+        if self.random.random() < WITH_A_RULE:
+            rank = {key: spec[key] for key in ("namespace", "priorityClassName") if key in spec}
+            return await asyncio.gather(*map(self.create, pods_with_a_rule(self.random, **rank)))
         if self.random.random() < 0.1:  # Departures seldom leave room enough, so these preempt.
             spec["requests"]["cpu"] = "7"
         if self.random.random() < 0.1:
@@ -185,7 +193,7 @@ class Churn:
         await self.create(pod(name, namespace=namespace, memory="1Gi", **spec))
 
     async def end_intrusions(self):
-        """The checks of a calm cluster know nothing of affinity."""
+        """The checks of a calm cluster know nothing of node selectors."""
         while self._intruders:
             await self.delete(self._intruders.pop())
 

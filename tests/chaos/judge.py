@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 import aiohttp
 
 from tests.chaos.gangs import GangJudge
+from tests.chaos.pod_rules import RuleJudge
 from tests.support import checker
 
 
@@ -19,7 +20,7 @@ class Judge:
         self.nodes, self.pods = {}, {}  # By name.
         self.faults = []
         self.referee = referee and referee(self.nodes)
-        self.of_gangs = GangJudge()
+        self.of_gangs, self.of_rules = GangJudge(), RuleJudge()
         self.moments = 0
         self.bound_at = {}
         self.nominated = set()  # Pods whose status has shown a nomination.
@@ -60,6 +61,7 @@ class Judge:
     def see_node(self, node, gone):
         name, version = node["metadata"]["name"], int(node["metadata"]["resourceVersion"])
         self.of_gangs.see_node(node, gone)
+        self.of_rules.see_node(node, gone)
         self._sizes[name] = checker.capacity(node)
         if gone:
             del self.nodes[name]
@@ -72,6 +74,7 @@ class Judge:
     def see_pod(self, pod, gone):
         self.moments += 1
         self.of_gangs.see_pod(pod, gone)
+        self.of_rules.see_pod(pod, gone)
         if self.referee:
             self.referee.see(pod, gone)
         name, node = pod["metadata"]["name"], pod["spec"].get("nodeName")

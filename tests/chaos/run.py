@@ -26,7 +26,7 @@ from tests.chaos.teams import GUARANTEES, LIMITS, Referee, may_be_held_by_its_li
 from tests.support import checker
 from tests.support.proxies import TcpProxy
 from tests.support.sentinels import Sentinels
-from tests.support.world import World, condition, eventually
+from tests.support.world import World, eventually
 
 NODES = 30
 FAULTS_BETWEEN_CHECKS = 50
@@ -121,11 +121,10 @@ class Chaos:
         # This also waits for vacated ones to be lifted: their pods are gone.
         assert checker.leaked_nominations(nodes, pods, nominations, ledger["index"]) == []
         assert await self.faults.ask_redis("EXISTS", "gpuslice:orders", "gpuslice:marked") == 0
-        # A gang's member may succeed just as it is evicted. It then stays, and holds nothing.
-        marked = [p for p in pods if checker.is_live(p) and condition(p, "gpuslice.io/Preempted")]
-        assert not marked, f"marks: {marked}"
+        assert not (marked := checker.marked(pods)), f"left marked: {marked}"
         assert self.judge.of_gangs.half_bound() == []
-        assert left_waiting(nodes, pods, nominations) == []
+        fitting = left_waiting(nodes, pods, nominations, self.judge.of_rules.claims)
+        assert not fitting, f"left waiting, although they fit: {fitting}"
         self.kept.update(record["state"] for _, _, record in nominations)
         return True
 
@@ -150,7 +149,7 @@ class Chaos:
         logged, judge, referee = self.world.logged, self.judge, self.judge.referee
         violations = judge.faults + referee.faults + judge.wrongly_ended()
         return {
-            "violations": violations + judge.of_gangs.violations(),
+            "violations": violations + judge.of_gangs.violations() + judge.of_rules.violations(),
             "unexpected errors": [e for n in REPLICAS for e in logged(n, "handler failed")][:3],
             "faults": dict(self.faults.done, total=self.faults.done.total()),
             "pods created": self.churn.created,
@@ -166,6 +165,7 @@ class Chaos:
                 for line in logged(n, "eviction refused")
             ),
             "gangs": judge.of_gangs.tally(),
+            "bindings": judge.of_rules.tally(),
             "evictions refused": sum(len(logged(n, "eviction refused")) for n in REPLICAS),
             "nominations at checks": self.kept,
             "bindings that nearly filled a node's": self.judge.tight,
@@ -180,16 +180,22 @@ class Chaos:
         }
 
 
-def left_waiting(nodes, pods, nominations):
+def left_waiting(nodes, pods, nominations, claims=()):
     """Those that fit, or would once pods are gone that anybody of a priority may evict."""
 
     def is_fair_game(pod):
         is_plain = not (pod["spec"]["priority"] or pod["metadata"].get("labels"))
         return is_plain and pod["metadata"]["namespace"] == "default" and "nodeName" in pod["spec"]
 
+    def may_be_forgotten(pod):
+        """kube-scheduler need not try it again for minutes, once other pods have kept it off."""
+        is_theirs = pod["spec"]["schedulerName"] != "gpuslice"
+        return is_theirs and "app" in pod["metadata"].get("labels", {})
+
     by_name = {pod["metadata"]["name"]: pod for pod in pods}
-    found = checker.waiting_but_fitting(nodes, pods, nominations)
-    for name in checker.waiting_but_fitting(nodes, [*filterfalse(is_fair_game, pods)], nominations):
+    found = checker.waiting_but_fitting(nodes, pods, nominations, claims)
+    staying = [*filterfalse(is_fair_game, pods)]
+    for name in checker.waiting_but_fitting(nodes, staying, nominations, claims):
         spec = by_name[name]["spec"]
         found += [name] * bool(spec["priority"] and spec["preemptionPolicy"] != "Never")
     singles = (by_name[name] for name in found if not checker.gang_of(by_name[name]))
@@ -198,7 +204,7 @@ def left_waiting(nodes, pods, nominations):
         *(
             pod["metadata"]["name"]
             for pod in singles
-            if not may_be_held_by_its_limit(pod, nodes, pods)
+            if not (may_be_held_by_its_limit(pod, nodes, pods) or may_be_forgotten(pod))
         ),
         *unlimited.intersection(checker.gangs_waiting_but_fitting(nodes, pods, nominations)),
     ]

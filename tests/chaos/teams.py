@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from typing import NamedTuple
 
 from tests.chaos.gangs import DISBANDED
-from tests.support import checker, rules
+from tests.support import checker, neighbours, rules
 from tests.support.world import condition
 
 GIB = 1024
@@ -81,8 +81,9 @@ class Referee:
         name, spec = pod["metadata"]["name"], pod["spec"]
         node, old = spec.get("nodeName"), self._seen.get(name)
         sizes = checker.cards(self._nodes[node]) if node in self._nodes else {}
-        # A gang that waits counts only if it is complete, and could ever fit.
-        may_not_count = spec["schedulerName"] != "gpuslice" or checker.gang_of(pod)
+        # A gang that waits counts only if it is complete, and any unit only if it could ever fit.
+        may_never_fit = checker.gang_of(pod) or neighbours.claims_of(pod)
+        may_not_count = spec["schedulerName"] != "gpuslice" or may_never_fit
         self._seen[name] = Seen(
             checker.gang_of(pod) or name,
             pod["metadata"]["namespace"],

@@ -6,6 +6,7 @@ import random
 from collections import Counter
 from contextlib import suppress
 from functools import partial
+from itertools import combinations
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -34,8 +35,8 @@ from gpuslice_core.ledger.lease import Grant, Lease, WatcherLease
 from gpuslice_core.model.pod import read_pod
 from gpuslice_core.revocation import revoke
 from gpuslice_core.runtime.health import Pulse
-from tests.support import checker
-from tests.support.builders import node, pod
+from tests.support import checker, neighbours
+from tests.support.builders import anti_affinity, node, pod
 from tests.support.interleaver import (
     Clock,
     GatedApi,
@@ -51,6 +52,8 @@ SEEDS = range(4)
 STEPS = 4000
 SECONDS_PER_STEP = 0.02
 NODES = {"n1": [16], "n2": [16, 8]}
+# The first two allow no other of the three on their node. Across nodes, a removal would excuse all.
+SHY = {"p0": anti_affinity({"shy": "yes"}), "p1": anti_affinity({"shy": "yes"}), "p2": {}}
 LEASES = ("lease", "leader")
 KINDS = {"nodes": listing.NODES, "pods": listing.PODS}
 ACTORS = [*["watcher", "allocator", "binder", "evictor", "kube_scheduler"] * 2, "reporter", "gc"]
@@ -74,6 +77,7 @@ EXERCISED = {
     "bound in the gpuslice-kube lane",
     "bind call to the leader",
     "bind call to a standby",
+    "rivals on both nodes",
     "preemption",
     "eviction",
     "preempting nomination",
@@ -314,6 +318,8 @@ class Run:
         return {"status": {}} | pod(
             name,
             metadata=identity,
+            labels={"shy": "yes"} if name in SHY else {},
+            affinity=SHY.get(name, {}),
             memory=choice(["3Gi", "5Gi", "8Gi", "12Gi", "16Gi"]),
             requests={"cpu": choice("112"), "memory": choice(["1Gi", "1Gi", "5Gi"])},
             priority=choice([0, 0, 1] if lane == "gpuslice" else [0, 1, 2]),
@@ -367,8 +373,16 @@ class Run:
         if (state := (len(self.objects.log), ledger)) != self.checked:
             self.checked = state
             assert checker.overbooked(*self.objects_now()) == []
+            self.check_rivals()
             if ledger:
                 self.check(ledger)
+
+    def check_rivals(self):
+        running = [each for each in self.objects_now()[1] if bound(each) and checker.is_live(each)]
+        for first, second in combinations(running, 2):
+            if neighbours.kept_apart_by(first, second):
+                assert first["spec"]["nodeName"] != second["spec"]["nodeName"]
+                self.seen["rivals on both nodes"] += 1
 
     def check_eviction(self, victim):
         """However late it arrives, it must not strike a pod that has been reprieved."""
@@ -489,6 +503,7 @@ async def play(run, monkeypatch):
         leaks = checker.leaked_nominations(*run.objects_now(), ledger.nominations, ledger.index)
         assert leaks == []
         assert await orders.unfinished(store) == set()
+        assert checker.marked(run.objects_now()[1]) == []
 
     async def nothing_left():
         lasting = tuple(f"gpuslice:{key}".encode() for key in ("meta", "stream:", *LEASES))

@@ -11,6 +11,7 @@ async def test_a_short_chaos_run_with_every_kind_of_fault_keeps_the_invariant(tm
     assert report["bindings that nearly filled a node's"].keys() == {"cpu", "memory"}
     assert report["pods evicted"] > report["of those, for a guarantee alone"] > 0
     assert report["rebuilds"] >= 3
+    assert sum(report["bindings"].values()) > 5
     gangs = report["gangs"]
     assert gangs["started"] > 10
     assert gangs["started with a topology"] > 0

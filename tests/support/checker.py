@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from fractions import Fraction
 from functools import cache
 
+from tests.support import neighbours
+
 UNITS = {"m": Fraction(1, 1000), "": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 UNITS |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 ON_CARDS = ("gpuslice.io/memory", "gpuslice.io/compute")
@@ -44,6 +46,12 @@ def gang_of(pod):
 def mark(pod):
     """What a binder has written on its victim."""
     return _condition(pod, "gpuslice.io/Preempted").get("message", "")
+
+
+def marked(pods):
+    """Of the pods that are neither stopping nor finished. The others keep a mark as a record."""
+    staying = (p for p in pods if is_live(p) and "deletionTimestamp" not in p["metadata"])
+    return [pod["metadata"]["name"] for pod in staying if mark(pod)]
 
 
 def is_evicted(pod):
@@ -137,10 +145,11 @@ def misassigned(nodes, pods):
     return wrong
 
 
-def waiting_but_fitting(nodes, pods, nominations=()):
+def waiting_but_fitting(nodes, pods, nominations=(), claims=()):
     """For pods of one container, without node rules.
 
     `nominations` are (node, UID, the ledger's record). Room that one rightly keeps is not free.
+    `claims` are as `neighbours.bound_claims` gives them.
     """
     room = free(nodes, pods)
     inventories = {node["metadata"]["name"]: cards(node) for node in nodes}
@@ -179,11 +188,23 @@ def waiting_but_fitting(nodes, pods, nominations=()):
             for uuid, card in inventories[name].items()
         )
 
+    labels = {node["metadata"]["name"]: node["metadata"].get("labels", {}) for node in nodes}
+    placed = [(pod, pod["spec"].get("nodeName")) for pod in pods if is_live(pod)]
+
+    def is_allowed(pod, kept, name):
+        """As in kube-scheduler, both without the node's nominees and with them."""
+        nominees = [(waiting[nominations[n][1]], name) for n in kept if nominations[n][0] == name]
+        return all(
+            neighbours.allows(pod, name, others, labels, claims)
+            for others in [placed] + [placed + nominees] * bool(nominees)
+        )
+
     return [
         pod["metadata"]["name"]
         for (*_, kept), group in alike.items()
-        if any(fits(group[0], kept, name) for name in room)
+        for roomy in [[name for name in room if fits(group[0], kept, name)]]
         for pod in group
+        if any(is_allowed(pod, kept, name) for name in roomy)
     ]
 
 
