@@ -33,6 +33,7 @@ LEADING = Gauge("gpuslice_allocator_leading", "1 while this allocator holds the 
 RESERVED = Counter("gpuslice_reservations", "Pods reserved.")
 CONFLICTS = Counter("gpuslice_reservation_conflicts", "Placements that the ledger refused.")
 WAITING = Gauge("gpuslice_waiting_pods", "Pods that wait for a place.")
+GROUPS = Gauge("gpuslice_waiting_groups", "Groups of like waiting pods. Each is tried as one.")
 NODES = Gauge("gpuslice_nodes", "Nodes in this allocator's cache.")
 DECIDING = Histogram(
     "gpuslice_batch_seconds",
@@ -117,6 +118,7 @@ class Allocator:
                 DECIDING.observe(time.perf_counter() - started)
                 await self._commit(batch)
         WAITING.set(len(planner.queue))
+        GROUPS.set(len(planner.queue.ready) + len(planner.queue.blocked))
         NODES.set(len(planner.snapshot.nodes))
 
     async def resign(self) -> None:
