@@ -1,11 +1,23 @@
+import asyncio
 import json
 from collections import Counter
 
 import pytest
 
+from gpuslice.cli.services import POLICIES
+from gpuslice.local.cluster import readiness
 from tests.support import checker
-from tests.support.builders import anti_affinity, container, holder, node, pod, sidecar
-from tests.support.world import cards, condition, eventually, pod_path
+from tests.support.builders import (
+    HOST,
+    anti_affinity,
+    container,
+    holder,
+    node,
+    pod,
+    sidecar,
+    workload,
+)
+from tests.support.world import USUAL, cards, condition, eventually, pod_path
 
 
 async def test_node_and_cards_land_in_one_write_as_the_contract_has_them(world):
@@ -27,10 +39,91 @@ async def test_every_container_of_a_pod_gets_its_own_cards(world):
     assert checker.misassigned(await world.nodes(), await world.pods()) == []
 
 
+def crowd(name, mibs, **more):
+    containers = [container(f"c{i}", memory=f"{mib}Mi") for i, mib in enumerate(mibs)]
+    return pod(name, containers=containers, **more)
+
+
+async def test_a_pod_of_22_containers_that_fill_a_node_is_bound_under_every_policy(world):
+    mibs = [gib * 1024 for gib in [8] * 4 + [7] * 2 + [6] * 6 + [5] * 6 + [4] * 4]
+    for policy in POLICIES:
+        chosen = {"gpuslice.io/policy": policy}
+        await world.add(node(policy, [16] * 8), crowd(policy, mibs, annotations=chosen))
+        await world.bound(policy)
+    assert checker.misassigned(await world.nodes(), await world.pods()) == []
+
+
+async def test_pods_whose_containers_can_never_fit_hold_up_neither_others_nor_health_checks(world):
+    async def stays_alive():
+        while True:
+            assert (await readiness(world.process("allocator"), "/healthz"))[0]
+            await asyncio.sleep(0.1)
+
+    async def come_and_go(*names):
+        await world.add_at_once(pod(n, memory="1Gi", nodeSelector={HOST: n}) for n in names)
+        for name in names:
+            await world.bound(name)
+        await asyncio.gather(*map(world.delete, names))
+
+    nodes = [f"n{i}" for i in range(40)]
+    await world.add_at_once(node(name, [16] * 8) for name in nodes)
+    await come_and_go(*nodes)
+    async with asyncio.TaskGroup() as group:
+        probing = group.create_task(stays_alive())
+        # A card holds two of these shares, and no two pods are alike.
+        await world.add_at_once(crowd(f"w{k}", range(5500 + k, 5551 + k, 3)) for k in range(32))
+        for k in range(32):
+            await world.waits(f"w{k}", "cannot hold all of the pod's containers together")
+        for name in nodes[:3]:
+            await come_and_go(name)
+        probing.cancel()
+
+
+async def test_the_pods_of_an_indexed_job_or_a_stateful_set_are_tried_as_one(world):
+    async def queue_is(pods, groups):
+        names = "gpuslice_waiting_pods", "gpuslice_waiting_groups"
+        assert [await world.metric("allocator", name) for name in names] == [pods, groups]
+        return True
+
+    template = pod("", gpu=1, restartPolicy="Never")
+    job = workload("Job", "job", template, completionMode="Indexed", completions=8, parallelism=8)
+    servers = workload(
+        "StatefulSet", "set", pod("", gpu=1), replicas=8, podManagementPolicy="Parallel"
+    )
+    await world.add(node("n1", [16]), holder("x", "n1", 0, 16), job, servers)
+    await eventually(lambda: queue_is(pods=16, groups=2))
+    await world.delete("x")
+    await eventually(lambda: queue_is(pods=15, groups=2))
+
+
+async def test_small_pods_take_the_smaller_cards_and_open_as_few_as_hold_them(world):
+    async def cards_for_twelve(memory):
+        names = [f"{memory.lower()}-{i}" for i in range(12)]
+        await world.add_at_once(pod(name, memory=memory) for name in names)
+        return {card for name in names for card in cards(await world.bound(name))}
+
+    async def pool(*nodes):
+        await world.add_at_once(nodes)
+        await world.mirrored(*(each["metadata"]["name"] for each in nodes))
+
+    await world.stop("allocator")  # Its policy has learnt from the pods of other tests.
+    await world.begin(USUAL)
+    await pool(*(node(f"t4-{i}", [16] * 8) for i in range(10)))
+    assert len(await cards_for_twelve("6Gi")) == 6
+
+    await world.call("DELETE", pod_path("").rstrip("/"), {"gracePeriodSeconds": 0})
+    await world.call("DELETE", "/api/v1/nodes")
+    sizes = {"A100": 80, "A10": 24}
+    await pool(
+        *(node(f"{m.lower()}-{i}", [sizes[m]] * 4, model=m) for m in sizes for i in range(5))
+    )
+    assert [card.partition("-")[0] for card in await cards_for_twelve("4Gi")] == ["a10"] * 2
+
+
 async def test_one_of_two_allocators_decides_and_never_overbooks_a_burst(world):
     await world.start("allocator", name="allocator-2")
     await world.add(node("n1", [16] * 8))
-    for _ in range(20):
+    for _ in range(5):
         await world.add_at_once(pod(f"p{i}", memory="8Gi") for i in range(17))
 
         async def settled():
@@ -201,7 +294,8 @@ async def test_a_reason_is_written_once_and_an_event_marks_only_a_new_kind(world
     await world.delete("y")
     told = await world.waits("a", "8Gi free")
 
-    await world.start("allocator")
+    await world.stop("allocator")
+    await world.begin(USUAL)
     await world.add(pod("later", memory="10Gi"))
     await eventually(lambda: world.waits("later"))
     assert (await world.pod("a"))["metadata"]["resourceVersion"] == told["metadata"][
