@@ -43,7 +43,7 @@ async def test_a_mark_without_an_order_stays_only_on_a_pod_that_stops_or_has_fin
     try:
         for name, order in (dict.fromkeys(over, ORDERS["preempted"]) | ORDERS).items():
             await mark(world, name, *order)
-        assert checker.marked(await world.pods()) == sorted(ORDERS)
+        assert checker.marked(await world.pods()) == sorted([*ORDERS, "stopping"])
         if ledger == "lost":
             await world.redis.flushall()
     finally:

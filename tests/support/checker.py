@@ -49,9 +49,8 @@ def mark(pod):
 
 
 def marked(pods):
-    """Of the pods that are neither stopping nor finished. The others keep a mark as a record."""
-    staying = (p for p in pods if is_live(p) and "deletionTimestamp" not in p["metadata"])
-    return [pod["metadata"]["name"] for pod in staying if mark(pod)]
+    """A victim may finish before it is gone. It then keeps its mark, and holds nothing."""
+    return [pod["metadata"]["name"] for pod in pods if is_live(pod) and mark(pod)]
 
 
 def is_evicted(pod):

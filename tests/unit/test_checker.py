@@ -90,14 +90,14 @@ def test_the_chaos_judge_sees_a_passing_overbooking_and_a_wrongful_deletion():
     assert judge.wrongly_ended() == ["b was ended while n existed"]
 
 
-def test_it_sees_a_mark_only_on_a_pod_that_stays():
+def test_it_sees_a_mark_only_on_a_pod_that_has_not_finished():
     mark = {"conditions": [{"type": "gpuslice.io/Preempted", "message": "Preempted by x/y"}]}
     pods = [
         pod("stays") | {"status": mark},
         pod("stops", metadata={"deletionTimestamp": "now"}) | {"status": mark},
         pod("finished") | {"status": mark | {"phase": "Succeeded"}},
     ]
-    assert checker.marked([*pods, *live(pod("plain"))]) == ["stays"]
+    assert checker.marked([*pods, *live(pod("plain"))]) == ["stays", "stops"]
 
 
 def zoned(name, gpus=()):
