@@ -295,7 +295,7 @@ async def test_a_reason_is_written_once_and_an_event_marks_only_a_new_kind(world
     told = await world.waits("a", "8Gi free")
 
     await world.stop("allocator")
-    await world.begin(USUAL)
+    await world.start("allocator")
     await world.add(pod("later", memory="10Gi"))
     await eventually(lambda: world.waits("later"))
     assert (await world.pod("a"))["metadata"]["resourceVersion"] == told["metadata"][
