@@ -30,6 +30,14 @@ async def compose():
     return next(path for path in folder.parent.rglob("docker-compose") if path.is_file())
 
 
+async def buildx():
+    return await binaries.install("docker-buildx", ("docker-buildx==0.34.1",)) / "docker-buildx"
+
+
+async def fish():
+    return await binaries.install("fish", ("fish==4.6.0",)) / "fish"
+
+
 async def real_cuda():
     """The folder with NVIDIA's own libcuda, which loads without a card."""
     folder = await binaries.install("cuda-compat", ("cuda-compat==13.2.0",))
@@ -37,7 +45,7 @@ async def real_cuda():
 
 
 async def _everything():
-    for download in (binaries.find, helm, prometheus, compose, actionlint, real_cuda):
+    for download in (binaries.find, helm, prometheus, compose, actionlint, real_cuda, buildx, fish):
         await download()
     await helm(HELM_3)
     for version in (OLDEST, *SUPPORTED):
