@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import shlex
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -11,7 +13,9 @@ import aiohttp
 import pytest
 
 from gpuslice.local.process import Process
+from tests.support import manual
 from tests.support.builders import node, pod, workload
+from tests.support.needs import require
 from tests.support.world import ROOT, doctor, eventually, execute, gpuslice
 
 
@@ -31,8 +35,16 @@ def up(tmp_path, programs):
     started = []
 
     def start(*flags):
-        command = [sys.executable, "-m", "gpuslice", "up", f"--dir={tmp_path}", *flags]
-        started.append(Process("up", [*command, f"--bin-dir={programs}"], tmp_path / "up.log"))
+        words = shlex.split(manual.command("gpuslice up *").text)
+        command = [
+            sys.executable,
+            "-m",
+            *words,
+            *flags,
+            f"--dir={tmp_path}",
+            f"--bin-dir={programs}",
+        ]
+        started.append(Process("up", command, tmp_path / "up.log"))
         return started[-1]
 
     yield start
@@ -41,7 +53,7 @@ def up(tmp_path, programs):
 
 
 async def test_up_serves_kubectl_and_leaves_nothing_behind_on_sigterm(up, tmp_path, programs):
-    process = up("--nodes=2:2x16Gi", "--default-scheduler", "--take-over=hub")
+    process = up("--default-scheduler", "--take-over=hub")
     kubeconfig = tmp_path / "kubeconfig"
     await eventually(kubeconfig.exists, timeout=90)
 
@@ -76,7 +88,7 @@ async def test_up_serves_kubectl_and_leaves_nothing_behind_on_sigterm(up, tmp_pa
     await execute("sh", "-c", f"{exports}; kubectl gpuslice --help", env={"PATH": os.defpath})
     page = re.search(r"dashboard is at (\S+)", process.log.read_text())[1]
     async with aiohttp.request("GET", f"{page}state.json") as reply:
-        assert (await reply.json())["view"]["nodes"]["total"] == 2
+        assert (await reply.json())["view"]["nodes"]["total"] == 6
     assert "redis-cli -p " in process.log.read_text()
     status, _, complaint = await gpuslice("up", f"--dir={tmp_path}", check=False)
     assert (status, "already runs" in complaint, kubeconfig.exists()) == (2, True, True)
@@ -120,14 +132,23 @@ async def test_replay_refuses_a_cluster_with_nodes_that_may_be_real(world, tmp_p
 
 
 async def test_the_wheel_installs_outside_the_checkout_and_runs_the_demo(tmp_path, programs):
-    await execute(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    pip = [sys.executable, "-m", "pip", f"--python={tmp_path / 'venv'}", "--quiet"]
-    await execute(*pip, "wheel", "--no-deps", f"--wheel-dir={tmp_path}", ROOT)
-    (wheel,) = tmp_path.glob("*.whl")
-    await execute(
-        *pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", f"{wheel}[local]"
-    )
-    _, shown, _ = await execute("env", "-C", tmp_path, tmp_path / "venv/bin/gpuslice", "demo")
+    require("make")
+    venv = tmp_path / ".venv"
+    await execute(sys.executable, "-m", "venv", "--without-pip", venv)
+    # pip needs this machine's settings, and nothing may be imported from the checkout.
+    env = os.environ | {"PATH": os.defpath, "PYTHONPATH": "", "PYTHON": "false"}
+    pinned = {"PIP_CONSTRAINT": ROOT / "constraints.txt", "PIP_COMPILE": "false"}
+    checkout, outside = manual.Shell(ROOT, **env | pinned), manual.Shell(tmp_path, **env)
+    pip = f"{sys.executable} -m pip --python={venv} "
+    await checkout.run(manual.command("pip install .").replace("pip ", pip))
+    assert "doctor" in await outside.run(manual.Command(".venv/bin/gpuslice --help"))
+    await checkout.run(manual.command("pip install *local*").replace("pip ", pip))
+
+    # make takes this installation for its own, and has no source beside it.
+    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+        shutil.copy(ROOT / name, tmp_path)
+    (venv / "installed").touch()
+    shown = await outside.run(manual.command("make demo"))
     before, _, after = shown.partition("== Deleting node-")
     assert before.count("default/inference-") == after.count("default/inference-") == 4
     assert "free, but at most 16Gi on one card" in before

@@ -9,20 +9,21 @@ import shlex
 import shutil
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
 import yaml
 
-from gpuslice.local.binaries import KUBERNETES
 from gpuslice.local.process import Process
-from tests.support import chart, downloads, manual
-from tests.support.world import ROOT, eventually, execute
+from tests.support import manual
+from tests.support.manual import Command
+from tests.support.world import ROOT, eventually
 
 # The other pages use the teams that these leave.
 FIRST = ["docs/try.md", "docs/workloads.md", "docs/teams.md"]
-# These add nodes, and parts of an installation.
-LAST = ["docs/local-cluster.md", "docs/chart.md"]
+# This one adds nodes.
+LAST = ["docs/local-cluster.md"]
 
 NODES = "sn,cpu_milli,memory_mib,gpu,model\ntraced,32000,65536,2,A10\n"
 PODS = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\nhalf,1000,1024,1,500,A10\n"
@@ -35,65 +36,27 @@ OWN_FILES = {  # What the pages expect their reader to have.
     "new-deployment.yaml": (ROOT / "examples/1-inference.yaml").read_text(),
     "password": "secret",
     "ca.crt": "certificate",
-    "my-overlay/kustomization.yaml": re.search(
-        r"```yaml\n(.*?)```", manual.PAGES["docs/kustomize.md"], re.S
-    )[1],
 }
-# What differs from run to run: generated names, UUIDs, ages, and which node or card was chosen.
-VARYING = re.compile(
-    r"GPU-[-0-9a-f]+|-[b-df-hj-np-tv-xz24-9]{5,10}\b|\b\d+[smh]\b|node-\d|^ +\d(?= T4)|v1\.\d+\.\d+"
-)
 
 
-def lines(output):
-    return {" ".join(VARYING.sub("", line).split()) for line in output.splitlines()} - {"", "..."}
-
-
-class Terminal:
-    """A reader's shell, in a folder that looks like a checkout."""
-
+class Terminal(manual.Shell):
     def __init__(self, folder, worker, env):
         self.folder, self._worker, self.env = folder, worker, env
 
     async def follow(self, page):
-        for command in manual.commands(page):
-            if command.excuse:
+        for command in manual.on_page(page):
+            if command in manual.taken():
                 continue
+            # Others would go to their default address, which is no server of ours.
+            assert command.text.startswith(manual.LOCAL), f"{page}: no test takes {command.text}"
+            run = partial(self.run, command)
+            await (eventually(run, timeout=60) if command.shown else run())
 
-            async def as_shown(command=command):
-                output = await self.run(command.text)
-                missing = lines(command.shown) - lines(output)
-                assert not missing, f"{page}: {command.text}\nlacks {missing} in:\n{output}"
-                return True
-
-            await (eventually(as_shown, timeout=60) if command.shown else as_shown())
-
-    async def run(self, text):
-        if text.startswith("helm "):
-            text = await self._as_template(text)
-        elif text.startswith("kubectl apply -k"):
-            text += " --dry-run=client"  # Its webhook names a Service, which nothing serves here.
-        if text.startswith(("export ", "unset ")):
-            variables = (await self._bash(f"{text}\nenv -0"))[1].split("\0")[:-1]
-            self.env = dict(variable.split("=", 1) for variable in variables)
-            return ""
+    async def attempt(self, text):
         if text.startswith("gpuslice ") and not set("|<>$") & set(text):
             call = manual.run_gpuslice, shlex.split(text, comments=True)[1:], self.env
-            status, output = await asyncio.wrap_future(self._worker.submit(*call))
-        else:
-            # Only the first of a pipeline must succeed: grep may find nothing.
-            status, output = await self._bash(f'{text}\nexit "${{PIPESTATUS[0]}}"')
-        assert status == 0, f"{text}\n{output}"
-        return output
-
-    async def _bash(self, script):
-        shell = "env", "-C", self.folder, "timeout", 120, "bash", "-c", script
-        status, out, err = await execute(*shell, env=self.env, check=False)
-        return status, out + err
-
-    async def _as_template(self, text):
-        flags = re.sub(r"^helm \w+| --(create-namespace|reset-then-reuse-values)", "", text)
-        return f"{await downloads.helm()} template --kube-version={KUBERNETES} {flags}"
+            return await asyncio.wrap_future(self._worker.submit(*call))
+        return await super().attempt(text)
 
     def with_own_kubeconfig(self, **user):
         """A page may edit it, and the next must not notice."""
@@ -105,13 +68,10 @@ class Terminal:
 
 @pytest.fixture
 def checkout(tmp_path):
-    folder = tmp_path / "checkout"
+    (folder := tmp_path / "checkout").mkdir()
     for name, text in OWN_FILES.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     shutil.copytree(ROOT / "examples", folder / "examples")
-    (folder / "charts").symlink_to(ROOT / "charts")
-    (folder / "my-overlay/gpuslice").symlink_to(ROOT)
     (folder / "compose").symlink_to(tmp_path / "up")  # Compose leaves its kubeconfig there.
     return folder
 
@@ -119,8 +79,10 @@ def checkout(tmp_path):
 @pytest.fixture
 async def terminal(programs, checkout, tmp_path):
     """One into which the `export` lines of `gpuslice up` were pasted."""
-    flags = f"--dir={tmp_path / 'up'}", f"--bin-dir={programs}"
-    up = Process("up", [sys.executable, "-m", "gpuslice", "up", *flags], tmp_path / "up.log")
+    program, *words = shlex.split(manual.command(".venv/bin/gpuslice up").text)
+    program = program.replace(".venv", sys.prefix)
+    places = {"GPUSLICE_DIR": str(tmp_path / "up"), "GPUSLICE_BIN_DIR": str(programs)}
+    up = Process("up", [program, *words], tmp_path / "up.log", env=places)
     env = {"PATH": os.defpath, "HOME": str(tmp_path), "PYTHONPATH": os.getenv("PYTHONPATH", "")}
     spawn = multiprocessing.get_context("spawn")
     try:
@@ -128,24 +90,33 @@ async def terminal(programs, checkout, tmp_path):
         assert up.exit_status is None, up.log.read_text()
         with ProcessPoolExecutor(1, spawn, os.chdir, [checkout]) as worker:
             terminal = Terminal(checkout, worker, env)
-            await terminal.run("\n".join(re.findall(r"export .*", up.log.read_text())))
+            for line in re.findall(r"export .*", up.log.read_text()):
+                await terminal.run(Command(line))
             yield terminal
     finally:
         await up.stop()
 
 
-async def add_what_the_charts_page_restarts(terminal):
-    """Without their accounts, these get no pods."""
-    wanted = ("Secret/redis", "StatefulSet/redis", "Deployment/watcher")
-    manifests = yaml.safe_dump_all(map((await chart.render()).get, wanted))
-    await terminal.run(f"kubectl apply -f - <<'EOF'\n{manifests}EOF")
+def with_our_ports(command, probes):
+    """In place of each port that Compose publishes, the address of that service here."""
+    services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
+    names = ("watcher", "allocator", "binder", "gc", "webhook")
+    for name, address in zip(names, probes.split(), strict=True):
+        (published,) = services[name]["ports"]
+        command = command.replace(f" :{published.split(':')[1]}", f" {address}")
+    assert " :" not in command.text
+    return command
 
 
 async def test_every_command_in_the_manual_works_and_prints_what_is_shown(terminal):
-    await terminal.run("kubectl create namespace gpuslice")
-    await terminal.run("kubectl create rolebinding researcher --clusterrole=edit --user=researcher")
+    await terminal.run(Command("kubectl create namespace gpuslice"))
+    await terminal.run(
+        Command("kubectl create rolebinding researcher --clusterrole=edit --user=researcher")
+    )
+    doctor = with_our_ports(
+        manual.command("gpuslice doctor --probe *"), terminal.env["GPUSLICE_PROBE"]
+    )
+    assert (await eventually(lambda: terminal.run(doctor))).count("is ready") == 5
     for page in [*FIRST, *(page for page in manual.PAGES if page not in FIRST + LAST), *LAST]:
-        if page == "docs/chart.md":
-            await add_what_the_charts_page_restarts(terminal)
         user = {"as": "researcher"} if page == "docs/workloads.md" else {}
         await terminal.with_own_kubeconfig(**user).follow(page)

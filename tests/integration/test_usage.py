@@ -21,13 +21,14 @@ from gpuslice.usage.prometheus import Access, connect
 from gpuslice.usage.report import report
 from gpuslice_core.errors import Outage
 from gpuslice_core.metering.counters import BOOKED, BUSY, LINGER, MEASURED, TERM, USED, born
-from tests.support import downloads
+from tests.support import downloads, manual
 from tests.support.builders import node, pod
 from tests.support.needs import require
 from tests.support.world import eventually, execute, gpuslice
 
 HOUR, DAY = 3600, 86400
 SCRAPES = 240  # Seconds between two, in the past.
+APRIL = int(datetime(2025, 4, 1, tzinfo=UTC).timestamp())
 NOVEMBER = int(datetime(2025, 11, 1, tzinfo=UTC).timestamp())
 
 
@@ -144,11 +145,25 @@ class Past:
         await execute(*command, "openmetrics", folder / "past", folder / "data")
 
 
+def add_april(past):
+    first, always = (APRIL - NOVEMBER) / DAY, {"seen": lambda day: True}
+    lapse = first + 10 + (9.5 * HOUR + 2) / DAY
+    research = {"namespace": "research", "team": "research", "model": "NVIDIA H100", **always}
+    serving = {"namespace": "serving", "team": "serving", "model": "NVIDIA A10", **always}
+    for start, end in ((first - 1, lapse), (lapse + 14 / DAY, first + 31)):
+        past.add(TERM, 1, start, end, **always)
+        past.add(BOOKED, 2, start, end, **research)
+        past.add(BOOKED, 0.5, start, end, **serving)
+    for metric, rate in ((MEASURED, 2), (USED, 1), (BUSY, 0.25)):
+        past.add(metric, rate, first + 1, first + 29, **research)
+
+
 @pytest.fixture(scope="module")
 async def past(tmp_path_factory):
     """In `prod`, nobody led for six hours on 11 November, and nothing was scraped on the 21st.
 
     Of `young`, whose leader began in October, Prometheus keeps only November's last two days.
+    April is the month that the manual shows.
     """
     require("promtool")
     folder, past = tmp_path_factory.mktemp("past"), Past()
@@ -166,6 +181,7 @@ async def past(tmp_path_factory):
     young = {"cluster": "young", "seen": lambda day: day >= 28}
     past.add(TERM, 1, -20, 31, **young)
     past.add(BOOKED, 1, -20, 31, namespace="web", team="web", model="A10", **young)
+    add_april(past)
     await past.write(folder)
     async with prometheus(folder) as url:
         yield url
@@ -174,6 +190,12 @@ async def past(tmp_path_factory):
 async def usage(url, *flags):
     own = f"--prometheus-url={url}", "--month=2025-11", '--match=cluster="prod"'
     return (await gpuslice("usage", *own, *flags))[1:]
+
+
+async def test_the_manuals_month_is_as_it_shows(past, tmp_path):
+    shell, export = manual.Shell(tmp_path), manual.command("export GPUSLICE_PROMETHEUS_URL=*")
+    await shell.run(export.replace("http://localhost:9090", past))
+    await shell.run(manual.command("gpuslice usage *"))
 
 
 async def test_a_month_as_csv(past):

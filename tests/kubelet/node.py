@@ -10,14 +10,15 @@ import tarfile
 from pathlib import Path
 
 from gpuslice.local.binaries import KUBERNETES
-from tests.support.world import eventually, execute
+from tests.support.world import ROOT, eventually, execute
 
 NAME = "gpu-node"
 IMAGE = "test.local/busybox:1"
 ADDRESS = "192.0.2.10"
+REGISTRY = "test.local"
 # Stand-ins under the chart's names. Their programs are this machine's, which a pod must mount.
 CHART_IMAGES = (
-    "registry.example.com/gpuslice:0.1.0",
+    f"{REGISTRY}/gpuslice:0.1.0",
     "docker.io/library/redis:8.8-alpine",
     f"registry.k8s.io/kube-scheduler:v{KUBERNETES}",
 )
@@ -56,6 +57,9 @@ _KUBELET = {
     "evictionHard": {"memory.available": "0%", "nodefs.available": "0%", "imagefs.available": "0%"},
     "resolvConf": "",
     "nodeStatusUpdateFrequency": "1s",
+    # The API server has no certificate to show it, and nothing outside the sandbox can reach it.
+    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+    "authorization": {"mode": "AlwaysAllow"},
 }
 
 
@@ -98,7 +102,10 @@ def _images(binaries):
         (IMAGE,): {"Cmd": ["/busybox", "sleep", "86400"]},
         CHART_IMAGES: {
             "Entrypoint": [sys.executable, "-m", "gpuslice"],
-            "Env": [f"PATH={binaries}:/usr/bin:/bin"],
+            "Env": [
+                f"PATH={Path(sys.executable).parent}:{binaries}:/usr/bin:/bin",
+                f"PYTHONPATH={ROOT}/services:{ROOT}/shared",
+            ],
             "User": "65532:65532",
         },
     }

@@ -48,6 +48,9 @@ for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/p
   echo "${setting#*=}" > "$file"
   mount --bind "$file" "/proc/sys/${setting%=*}"
 done
+# For `kubectl exec`, the API server dials the kubelet by the node's name.
+printf '127.0.0.1 localhost\n192.0.2.10 gpu-node\n' > /run/hosts
+mount --bind /run/hosts /etc/hosts
 mount --make-rshared /
 
 # Not exec: process 1 must reap the containers' shims.

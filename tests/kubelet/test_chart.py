@@ -1,6 +1,7 @@
-"""The chart's own pods on the real kubelet, from `helm install` to `helm uninstall`."""
+"""The chart's own pods on the real kubelet, by the manual's commands from install to uninstall."""
 
 import json
+import re
 
 import pytest
 
@@ -8,31 +9,36 @@ from gpuslice.doctor.cluster import SERVICES
 from gpuslice_core.kube import webhooks
 from tests.kubelet import driver
 from tests.kubelet.network import WebhookService, adapting
-from tests.kubelet.node import NAME
+from tests.kubelet.node import NAME, REGISTRY
 from tests.kubelet.nvidia_runtime import CONFIG
-from tests.support import chart, downloads
+from tests.support import downloads, manual
 from tests.support.builders import RUNTIME_CLASS
 from tests.support.gpus import LIMITER, CudaGpus
-from tests.support.world import cards, collection, doctor, eventually, execute, gpuslice
+from tests.support.world import ROOT, cards, collection, doctor, eventually, gpuslice
 
-NAMESPACE = "gpus"
+NAMESPACE = "gpus"  # Not the manual's, on which nothing may depend.
 OURS = "app.kubernetes.io/name=gpuslice"
 TAINT = {"key": "nvidia.com/gpu", "effect": "NoSchedule"}
 SECOND = CudaGpus.UUID.format(1)
 ONE_OF_EACH = {name: {"replicas": 1} for name in SERVICES}
 
+UPGRADE = manual.command("helm upgrade * --reset-then-reuse-values")
+LIMIT = manual.command("helm upgrade * agent.limits=*")
+ROLLBACK = manual.command("helm rollback *")
+UNINSTALL = manual.command("helm uninstall *")
+SELFTEST = manual.command("gpuslice selftest")
+
 
 class Release:
-    def __init__(self, world, version):
-        self._world, self._version = world, version
-        self.access = f"--kubeconfig={world.cluster.kubeconfig}"
+    def __init__(self, world, home, helm, namespace="gpuslice"):
+        self._world, self._namespace, cluster = world, namespace, world.cluster
+        programs = helm.parent, cluster.binaries
+        self._shell = manual.Shell(ROOT, *programs, HOME=home, KUBECONFIG=cluster.kubeconfig)
+        self.access = f"--kubeconfig={cluster.kubeconfig}"
 
-    async def helm(self, command, *arguments, values=None):
-        program = await downloads.helm(self._version)
-        where = [chart.CHART] if command in ("install", "upgrade") else []
-        flags = [self.access, f"--namespace={NAMESPACE}", *(["--values=-"] if values else [])]
-        words = [program, command, "gpuslice", *where, *arguments, *flags]
-        return (await execute(*words, stdin=json.dumps(values)))[1]
+    async def run(self, command, *flags):
+        text = re.sub(r"-n gpuslice\b", f"-n {self._namespace}", command.plus(*flags).text)
+        return await self._shell.run(manual.Command(text))
 
     async def selftest(self):
         status, out, _ = await gpuslice("selftest", self.access, "--output=json", check=False)
@@ -42,12 +48,11 @@ class Release:
 
     async def filled_in(self):
         """What the cluster adds to the chart's objects, and Helm must leave alone."""
-        secrets = await self._world.call(
-            "GET", f"/api/v1/namespaces/{NAMESPACE}/secrets", labelSelector=OURS
-        )
+        path = f"/api/v1/namespaces/{self._namespace}/secrets"
+        secrets = [await self._world.call("GET", f"{path}/{name}") for name in ("redis", "webhook")]
         hooks = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/gpuslice"
         first = (await self._world.call("GET", hooks))["webhooks"][0]
-        return [secret["data"] for secret in secrets["items"]], first["clientConfig"]["caBundle"]
+        return [secret["data"] for secret in secrets], first["clientConfig"]["caBundle"]
 
     async def is_gone(self):
         kinds = "all,configmaps,secrets,namespaces,clusterroles,clusterrolebindings,priorityclasses"
@@ -59,10 +64,10 @@ class Release:
 
 @pytest.fixture
 async def world(machine):
-    """The node with Kubernetes' own scheduler, and none of our services."""
+    """The node with none of our services, and with no scheduler: no pod starts."""
     world = machine.world
-    await world.stop(*{"watcher", "allocator", "binder"} & world.cluster.processes.keys())
-    world.cluster.start_default_scheduler()
+    running = world.cluster.processes.keys()
+    await world.stop(*{"watcher", "allocator", "binder", "kube-scheduler"} & running)
     return world
 
 
@@ -70,7 +75,8 @@ async def world(machine):
 async def test_beside_the_gpu_operator_one_command_leads_to_pods_that_share_a_card(
     machine, world, tmp_path
 ):
-    release = Release(world, downloads.HELM_4)
+    world.cluster.start_default_scheduler()
+    release = Release(world, tmp_path, await downloads.helm(downloads.HELM_4), NAMESPACE)
     labels = {"nvidia.com/gpu.present": "true", "nvidia.com/gpu.deploy.operator-validator": "true"}
     await world.patch_node(NAME, {"metadata": {"labels": labels}, "spec": {"taints": [TAINT]}})
     await world.kubectl("apply", "-f-", stdin=json.dumps(RUNTIME_CLASS))
@@ -78,11 +84,11 @@ async def test_beside_the_gpu_operator_one_command_leads_to_pods_that_share_a_ca
     values = ONE_OF_EACH | {"tolerations": [TAINT | {"operator": "Exists"}]}
     settings = {"GPUSLICE_LIMITER_DIR": str(LIMITER), "GPUSLICE_POLL_INTERVAL": 0.2}
     values["agent"] = {"settings": settings}
+    (file := tmp_path / "values.json").write_text(json.dumps(values))
+    install = manual.command("helm install *=gpu-operator *").replace("REGISTRY", REGISTRY)
 
     async with adapting(world):
-        notes = await release.helm(
-            "install", "--create-namespace", "--set=platform=gpu-operator", "--wait", values=values
-        )
+        notes = await release.run(install, "--wait", f"--values={file}")
         assert f"gpuslice selftest -n {NAMESPACE}" in notes
         async with WebhookService(world, NAMESPACE):
             await machine.says("waits for the GPU Operator")
@@ -93,7 +99,7 @@ async def test_beside_the_gpu_operator_one_command_leads_to_pods_that_share_a_ca
             await machine.says("2 cards on offer. The handover is env-cdi")
 
             await share_a_card(machine)
-            assert (verdict := await release.selftest())["result"] == "passed", verdict
+            assert f"passed    {NAME}: The pod saw GPU-" in await release.run(SELFTEST)
 
             async def doctor_is_content():
                 status, said = await doctor(release.access, "--strict")
@@ -102,7 +108,9 @@ async def test_beside_the_gpu_operator_one_command_leads_to_pods_that_share_a_ca
 
             assert "The preset gpu-operator suits" in await eventually(doctor_is_content)
             await upgrade_and_roll_back(machine, release)
-            await release.helm("uninstall")
+            assert await release.run(manual.command("kubectl * logs *=binder *")) == ""
+            await change_the_password_of_redis(release)
+            await release.run(UNINSTALL)
             await eventually(release.is_gone, timeout=90)
 
     (status,) = (await world.pod("stream"))["status"]["containerStatuses"]
@@ -127,7 +135,7 @@ async def share_a_card(machine):
 async def upgrade_and_roll_back(machine, release):
     before = await release.filled_in()
     changes = ("--set=agent.handover=env", "--set=dialects={hami}", "--set=dashboard.enabled=true")
-    await release.helm("upgrade", "--reuse-values", "--wait", *changes)
+    await release.run(UPGRADE, "--wait", *changes)
     await machine.says("The handover is env, as --handover says")
     verdict = await release.selftest()
     assert (verdict["result"], "unresolvable CDI devices" in verdict["message"]) == ("failed", True)
@@ -135,9 +143,8 @@ async def upgrade_and_roll_back(machine, release):
     theirs = {"schedulerName": "hami-scheduler", "limits": {"nvidia.com/gpumem": "99999"}}
     await eventually(lambda: is_taken_over(machine.world, machine.pod("hami", **theirs)))
 
-    await release.helm("rollback", "--wait")
+    await release.run(ROLLBACK, "--wait")
     await machine.says("2 cards on offer. The handover is env-cdi")
-    assert (verdict := await release.selftest())["result"] == "passed", verdict
     await turn_limits_on(machine, release)
     CONFIG.write_text(driver.HARDENED)  # Where this agent does not look.
     verdict = await release.selftest()
@@ -147,7 +154,7 @@ async def upgrade_and_roll_back(machine, release):
 
 
 async def turn_limits_on(machine, release):
-    await release.helm("upgrade", "--reuse-values", "--wait", "--set=agent.limits=memory")
+    await release.run(LIMIT, "--wait")
     await machine.says("Hard limits: memory, by the limiter")
 
     async def reported():
@@ -155,7 +162,25 @@ async def turn_limits_on(machine, release):
         return report.count("it started before limits were turned on") == 2
 
     await eventually(reported)
-    assert "It was refused past its budget." in (await release.selftest())["message"]
+    assert "It was refused past its budget." in await release.run(SELFTEST)
+
+
+async def change_the_password_of_redis(release):
+    # On the node's network, a second scheduler pod finds its ports taken. The rest would be slow.
+    spared = "scheduler allocator binder webhook"
+    await release.run(manual.Command(f"kubectl -n gpuslice delete deployment {spared}"))
+    (old, _), _ = await release.filled_in()
+    await release.run(manual.command("kubectl * patch secret redis *"))
+    await release.run(manual.command("kubectl * rollout restart statefulset/redis"))
+    await release.run(manual.command("kubectl * rollout status statefulset/redis"))
+    await release.run(manual.command("kubectl * rollout restart deployment"))
+    (new, _), _ = await release.filled_in()
+    assert new["password"] != old["password"]
+
+    await release.run(manual.Command("kubectl -n gpuslice rollout status deploy/watcher deploy/gc"))
+    audit = manual.command("kubectl * exec * audit")
+    assert "0 differences in " in await eventually(lambda: release.run(audit))
+    assert "0 dead letters" in await release.run(manual.command("kubectl * exec * dead-letters"))
 
 
 async def is_taken_over(world, manifest):
@@ -163,18 +188,38 @@ async def is_taken_over(world, manifest):
     return admitted["spec"]["schedulerName"] == "gpuslice"
 
 
-async def test_helm_3_also_leaves_alone_what_the_cluster_fills_in(world):
-    release = Release(world, downloads.HELM_3)
-    nowhere = {"nodeSelector": {"no": "node"}}
-    await release.helm("install", "--create-namespace", values=nowhere | {"agent": nowhere})
+async def test_helm_3_also_leaves_alone_what_the_cluster_fills_in(world, tmp_path):
+    release = Release(world, tmp_path, await downloads.helm(downloads.HELM_3))
+    await release.run(manual.command("helm install *=k3s *"))
     for name in ("redis", "webhook"):
-        path = f"/api/v1/namespaces/{NAMESPACE}/secrets/{name}"
+        path = f"/api/v1/namespaces/gpuslice/secrets/{name}"
         await world.call("PATCH", path, {"stringData": {"filled": "in"}})
     await webhooks.trust(world.api, "gpuslice", world.cluster.pki.certificate.read_bytes())
     before = await release.filled_in()
-    await release.helm("upgrade", "--reuse-values", "--set=platform=gke", "--set=dialects={kai}")
-    assert await release.filled_in() == before
-    await release.helm("rollback")
-    assert await release.filled_in() == before
-    await release.helm("uninstall")
+    other_hooks = UPGRADE.plus("--set=platform=gke", "--set=dialects={kai}")
+    not_yet_run = [
+        each for each in manual.commands("helm upgrade *") if each not in (UPGRADE, LIMIT)
+    ]
+    for command in (*not_yet_run, other_hooks, ROLLBACK):
+        await release.run(command)
+        assert await release.filled_in() == before
+    await release.run(UNINSTALL)
     await eventually(release.is_gone, timeout=90)
+
+
+async def test_the_manuals_overlay_changes_what_it_says(world, tmp_path):
+    """Keep it last: it leaves its namespaces terminating."""
+    (overlay := tmp_path / "my-overlay").mkdir()
+    (overlay / "gpuslice").symlink_to(ROOT)
+    text = re.search(r"```yaml\n(.*?)```", manual.PAGES["docs/kustomize.md"], re.S)[1]
+    (overlay / "kustomization.yaml").write_text(text)
+    shell = manual.Shell(tmp_path, world.cluster.binaries, KUBECONFIG=world.cluster.kubeconfig)
+    await shell.run(manual.command("kubectl apply -k *"))
+
+    gc = await world.call("GET", "/apis/apps/v1/namespaces/gpuslice/deployments/gc")
+    (container,) = gc["spec"]["template"]["spec"]["containers"]
+    assert container["image"].startswith("REGISTRY/gpuslice:")
+    name = container["envFrom"][0]["configMapRef"]["name"]
+    settings = await world.call("GET", f"/api/v1/namespaces/gpuslice/configmaps/{name}")
+    assert settings["data"]["GPUSLICE_DRY_RUN"] == "true"
+    await world.kubectl("delete", "--wait=false", "-k", overlay)

@@ -1,65 +1,120 @@
-"""The commands in the manual's shell blocks, and those of them that its test cannot run."""
+"""The commands in the manual's shell blocks, for the tests that run them.
 
+test_manual.py runs the pages on a local cluster. A command that needs other surroundings is left to
+the test that asks for it, with a literal pattern in a call of `command` or `commands`.
+"""
+
+import os
 import re
+import sys
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.world import ROOT
+from tests.support.world import ROOT, execute
 
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text()
     for path in sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
 }
-RUNNABLE = ("gpuslice ", "kubectl ", "helm install ", "helm upgrade ", "export ", "unset ", "eval ")
-
-# How a command starts, and why it is not run. A test that is named here covers it.
+LOCAL = ("gpuslice ", "kubectl ", "export ", "unset ", "eval ")  # What test_manual.py can run.
+# A test asks for each of these too, but can only check how it is written.
 NOT_RUN = {
-    ("make install", "make lint", "make limiter", "make test"): "CI runs it.",
-    ("make docs",): "test_the_page_of_flags_is_current",
-    ("make manifests",): "test_the_generated_files_of_k8s_are_current",
-    ("make protos",): "It rewrites source files.",
-    ("make demo", "pip install"): "test_the_wheel_installs_outside_the_checkout_and_runs_the_demo",
-    ("make hardware",): "It needs a card: test_a_good_machine_passes_every_check",
-    ("docker buildx", "docker compose"): "It needs Docker, and a registry.",
-    ("gpuslice doctor --probe",): "It needs the ports of Compose.",
-    ("/usr/local/nvidia/toolkit/nvidia-ctk",): "It needs a real node.",
-    ("ssh -fN",): "It needs a bastion host.",
-    ("gpuslice completion fish",): "It needs fish.",
-    ("gpuslice up", ".venv/bin/gpuslice up"): "It starts the cluster on which the others run.",
-    ("gpuslice selftest", "helm rollback", "helm uninstall"): (
-        "It needs a kubelet: "
-        "test_beside_the_gpu_operator_one_command_leads_to_pods_that_share_a_card"
-    ),
-    ("kubectl -n gpuslice exec", "kubectl -n gpuslice rollout status"): "It needs a kubelet.",
-    ("gpuslice make-room",): (
-        "It needs preemption off: test_a_dry_run_records_whom_it_would_evict_and_make_room_does_it"
-    ),
-    ("gpuslice usage",): "It needs a month in Prometheus: test_a_month_as_csv",
-    ("redis-cli",): "test_each_redis_cli_recipe_answers_its_question",
+    "docker buildx *": "It needs a Docker engine, and pushes to a registry.",
+    "*docker compose *": "It needs a Docker engine, and pulls images.",
+    "*/nvidia-ctk *": "It needs a node with NVIDIA's driver and toolkit.",
+    "ssh *": "It needs a bastion host.",
 }
 
 _BLOCK = re.compile(r"^ *```(sh|bash|shell|console)\n(.*?)^ *```", re.M | re.S)
 _SH_COMMAND = re.compile(r"^ *([^#\s][^\n]*<<EOF\n.*?^EOF$|[^#\s][^\n]*)", re.M | re.S)
+_ASKED = re.compile(r'\bmanual\.commands?\(\s*"([^"]+)"')
+# What differs from run to run: generated names, UUIDs, ages, and which node or card was chosen.
+_VARYING = re.compile(
+    r"GPU-[-0-9a-f]+|-[b-df-hj-np-tv-xz24-9]{5,10}\b|\b\d+[smh]\b|node-\d|^ +\d(?= T4)|v1\.\d+\.\d+"
+)
 
 
 class Command(NamedTuple):
     text: str
     shown: str = ""  # What the page says that it prints.
 
-    @property
-    def excuse(self):
-        """The start by which NOT_RUN lists it."""
-        bare = re.sub(r"^(\w+=\S+ )+", "", self.text)
-        return next((s for starts in NOT_RUN for s in starts if bare.startswith(s)), None)
+    def replace(self, old, new):
+        assert old in self.text + self.shown, f"{self.text} no longer has {old}"
+        return Command(self.text.replace(old, new), self.shown.replace(old, new))
+
+    def plus(self, *words):
+        return self._replace(text=" ".join([self.text, *words]))
 
 
-def commands(page):
+def on_page(page):
     for language, block in _BLOCK.findall(PAGES[page]):
         block = re.sub(r" *\\\n *", " ", block)
         if language == "console":
             for step in re.split(r"^ *\$ ", block, flags=re.M)[1:]:
                 yield Command(*step.split("\n", 1))
         else:
-            yield from map(Command, _SH_COMMAND.findall(block))
+            yield from map(Command, _SH_COMMAND.findall(re.sub(r"  +# .*", "", block)))
+
+
+ALL = [each for page in PAGES for each in on_page(page)]
+
+
+def commands(pattern):
+    """Those that match a shell pattern. One that several pages repeat comes once."""
+    found = [each for each in dict.fromkeys(ALL) if fnmatchcase(each.text, pattern)]
+    assert found, f"the manual has no command like: {pattern}"
+    return found
+
+
+def command(pattern):
+    first, *others = commands(pattern)
+    assert not others, f"the manual has several commands like: {pattern}"
+    return first
+
+
+@cache
+def taken():
+    """The commands that some test asks for, and those that are a line of .ci/run."""
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    asked = {each for pattern in _ASKED.findall(tests) for each in commands(pattern)}
+    in_ci = re.findall(r"^(?:\w+=\S+ )*(make .*)", (ROOT / ".ci/run").read_text(), re.M)
+    return asked | set(map(Command, in_ci))
+
+
+class Shell:
+    """A reader's shell, with gpuslice and the `programs` folders on its PATH."""
+
+    def __init__(self, folder, *programs, **env):
+        path = os.pathsep.join(map(str, [*programs, Path(sys.executable).parent, os.defpath]))
+        usual = {"PATH": path, "HOME": folder, "PYTHONPATH": os.getenv("PYTHONPATH", "")}
+        self.folder, self.env = folder, {name: str(value) for name, value in (usual | env).items()}
+
+    async def run(self, command):
+        """Its output. It must succeed, and print what its page shows."""
+        status, output = await self.attempt(command.text)
+        assert status == 0, f"{command.text}\n{output}"
+        missing = _lines(command.shown) - _lines(output)
+        assert not missing, f"{command.text}\nlacks {missing} in:\n{output}"
+        return output
+
+    async def attempt(self, text):
+        """Its output, after the status of the first in its pipeline: grep may find nothing."""
+        if text.startswith(("export ", "unset ")):
+            status, variables = await self._bash(f"{text} && env -0")
+            self.env = dict(variable.split("=", 1) for variable in variables.split("\0")[:-1])
+            return status, ""
+        return await self._bash(f'{text}\nexit "${{PIPESTATUS[0]}}"')
+
+    async def _bash(self, script):
+        bash = "env", "-C", self.folder, "timeout", 300, "bash", "-c", script
+        status, out, err = await execute(*bash, env=self.env, check=False)
+        return status, out + err
+
+
+def _lines(output):
+    return {" ".join(_VARYING.sub("", line).split()) for line in output.splitlines()} - {"", "..."}
 
 
 def run_gpuslice(arguments, env):

@@ -9,7 +9,6 @@ from tests.support import flags, manual
 from tests.support.world import ROOT
 
 PAGES = [ROOT / page for page in manual.PAGES]
-COMMANDS = [command for page in manual.PAGES for command in manual.commands(page)]
 
 
 def test_the_page_of_flags_is_current():
@@ -52,22 +51,19 @@ def test_the_readme_leads_to_every_page():
     assert manual.PAGES.keys() <= linked
 
 
-def test_every_command_is_run_or_listed_with_a_reason():
-    others = [command.text for command in COMMANDS if not command.excuse]
-    assert [text for text in others if not text.startswith(manual.RUNNABLE)] == []
+def test_every_command_that_a_local_cluster_cannot_run_is_taken_by_another_test():
+    left = [command.text for command in manual.ALL if command not in manual.taken()]
+    assert [text for text in left if not text.startswith(manual.LOCAL)] == []
 
 
-def test_the_list_of_commands_that_are_not_run_is_current():
-    listed = {start for starts in manual.NOT_RUN for start in starts}
-    assert listed == {command.excuse for command in COMMANDS} - {None}
-    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
-    for name in re.findall(r"test_\w+", " ".join(manual.NOT_RUN.values())):
-        assert f"def {name}(" in tests
+def test_every_command_that_is_not_run_is_in_the_manual_and_is_checked():
+    for pattern in manual.NOT_RUN:
+        assert set(manual.commands(pattern)) <= manual.taken()
 
 
-def test_commands_in_running_text_and_those_that_are_not_run_have_such_flags():
+def test_commands_in_running_text_have_such_flags():
     named = [span for text in manual.PAGES.values() for span in re.findall(r"`(.+?)`", text)]
-    for text in named + [command.text for command in COMMANDS if command.excuse]:
+    for text in named:
         if found := re.match(r"(?:\S*/)?gpuslice ([a-z][-a-z]*)( set)?(.*)", text):
             command = main.commands[found[1]]
             command = command.commands["set"] if found[2] else command
