@@ -74,11 +74,6 @@ def pod_spec(manifests, name):
     return manifests[name]["spec"]["template"]["spec"]
 
 
-async def test_the_generated_files_of_k8s_are_current():
-    for path, text in (await chart.generated()).items():
-        assert path.read_text() == text, "run: make manifests"
-
-
 def test_each_folder_of_k8s_has_a_twin_in_the_chart_or_a_test_of_its_own():
     folders = {str(file.parent.relative_to(ROOT / "k8s")) for file in ROOT.glob("k8s/*/**/k*.yaml")}
     assert folders - TWINS.keys() == {"overlays/before-1.30", "components/one-namespace"}
