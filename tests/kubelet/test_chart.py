@@ -12,6 +12,7 @@ from tests.kubelet.network import WebhookService, adapting
 from tests.kubelet.node import NAME, REGISTRY
 from tests.kubelet.nvidia_runtime import CONFIG
 from tests.support import downloads, manual
+from tests.support.answers import user_of
 from tests.support.builders import RUNTIME_CLASS
 from tests.support.gpus import LIMITER, CudaGpus
 from tests.support.world import ROOT, cards, collection, doctor, eventually, gpuslice
@@ -24,6 +25,7 @@ ONE_OF_EACH = {name: {"replicas": 1} for name in SERVICES}
 
 UPGRADE = manual.command("helm upgrade * --reset-then-reuse-values")
 LIMIT = manual.command("helm upgrade * agent.limits=*")
+ANSWERS = manual.command("helm upgrade *dashboard.answers=true")
 ROLLBACK = manual.command("helm rollback *")
 UNINSTALL = manual.command("helm uninstall *")
 SELFTEST = manual.command("gpuslice selftest")
@@ -134,8 +136,8 @@ async def share_a_card(machine):
 
 async def upgrade_and_roll_back(machine, release):
     before = await release.filled_in()
-    changes = ("--set=agent.handover=env", "--set=dialects={hami}", "--set=dashboard.enabled=true")
-    await release.run(UPGRADE, "--wait", *changes)
+    await release.run(ANSWERS, "--wait", "--set=agent.handover=env", "--set=dialects={hami}")
+    await ask_through_the_service_proxy(machine)
     await machine.says("The handover is env, as --handover says")
     verdict = await release.selftest()
     assert (verdict["result"], "unresolvable CDI devices" in verdict["message"]) == ("failed", True)
@@ -151,6 +153,22 @@ async def upgrade_and_roll_back(machine, release):
     assert "saw no card" in verdict["message"]
     assert "The runtime ignores this handover" in verdict["fix"]
     assert await release.filled_in() == before
+
+
+async def ask_through_the_service_proxy(machine):
+    """As a user of one namespace, whose pod waits for the card that two others share."""
+    world, own = machine.world, {"annotations": {"gpuslice.io/gpus": SECOND}}
+    namespace = await world.namespace()
+    user = f"--kubeconfig={await user_of(world, namespace, 'pods')}", f"--installed-in={NAMESPACE}"
+    await machine.apply(machine.pod("whole", namespace=namespace, gpu=1, **own))
+
+    async def answered():
+        _, said, complaint = await gpuslice("why", f"{namespace}/whole", *user)
+        assert f"It fits on {NAME} once */pod-1 and */pod-2 have left." in said, complaint
+        return True
+
+    await eventually(answered)
+    await world.delete(f"{namespace}/whole")
 
 
 async def turn_limits_on(machine, release):
@@ -198,7 +216,7 @@ async def test_helm_3_also_leaves_alone_what_the_cluster_fills_in(world, tmp_pat
     before = await release.filled_in()
     other_hooks = UPGRADE.plus("--set=platform=gke", "--set=dialects={kai}")
     not_yet_run = [
-        each for each in manual.commands("helm upgrade *") if each not in (UPGRADE, LIMIT)
+        each for each in manual.commands("helm upgrade *") if each not in (UPGRADE, LIMIT, ANSWERS)
     ]
     for command in (*not_yet_run, other_hooks, ROLLBACK):
         await release.run(command)

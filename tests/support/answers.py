@@ -2,6 +2,7 @@
 
 An API server never proxies to loopback. So the real one judges the caller's right, finds no
 Service, and dials nothing; the stand-in then hands the question to the dashboard.
+tests/kubelet/test_chart.py goes through the real proxy.
 """
 
 from contextlib import asynccontextmanager
