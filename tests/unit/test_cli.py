@@ -75,3 +75,13 @@ def test_every_command_for_people_has_the_same_flags_for_output_and_access():
     usage = CliRunner().invoke(main, ["--help"]).output
     assert usage.index("Run workloads:") < usage.index("  why ") < usage.index("Run the pool:")
     assert all(f"\n  {command.name} " in usage for command in services)
+
+
+def test_a_files_name_cannot_steer_the_terminal(tmp_path):
+    (tmp_path / "\x1b[2J.yaml").write_text("{")
+    result = CliRunner().invoke(
+        main, ["simulate", "--nodes=1:1x16Gi", f"--pods={tmp_path}"], color=True
+    )
+    assert result.exit_code == 2
+    assert r"\x1b[2J.yaml" in result.stderr
+    assert "\x1b" not in result.stderr

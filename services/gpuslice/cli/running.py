@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from gpuslice_core.errors import InputError, Outage
+from gpuslice_core.model.text import plain
 
 if TYPE_CHECKING:
     from asyncio import Task
@@ -15,7 +16,12 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result")
 
 
-class BadInput(click.ClickException):
+class Failure(click.ClickException):
+    def format_message(self) -> str:
+        return _plain_lines(self.message)
+
+
+class BadInput(Failure):
     exit_code = 2
 
 
@@ -47,7 +53,7 @@ def _until_signalled(main: Coroutine[Any, Any, _Result]) -> "Task[_Result]":
         if isinstance(cause, InputError):
             raise BadInput(str(cause)) from None
         if isinstance(cause, Outage):
-            raise click.ClickException(str(cause)) from None
+            raise Failure(str(cause)) from None
         raise
 
 
@@ -63,4 +69,9 @@ def print_data(value: object, output: str) -> None:
 
 
 def warn(message: str) -> None:
-    click.echo(message, err=True)
+    click.echo(_plain_lines(message), err=True)
+
+
+def _plain_lines(message: str) -> str:
+    """It may quote a file's name, or what a server said."""
+    return "\n".join(map(plain, message.split("\n")))
