@@ -55,7 +55,7 @@ class Desk:
                 self.planner.set_records(table, {key_of(found): SOURCES[table].read(found)})
             elif on := manifest["spec"].get("nodeName"):
                 booking = read_booking(pod_object(manifest, self.now))
-                self._change(on, bookings=self.host(on).bookings | {name: booking})
+                self._change(on, bookings=self.node_info(on).bookings | {name: booking})
             else:
                 self._arrivals += 1
                 pod = read_pod(pod_object(manifest, self.now))
@@ -63,14 +63,14 @@ class Desk:
         return self.decide()
 
     def replace_node(self, manifest):
-        entry = self.host(manifest["metadata"]["name"]).entry()
+        entry = self.node_info(manifest["metadata"]["name"]).entry()
         entry.node = read_node(msgspec.convert(manifest, NodeObject))
         self.planner.set_node(manifest["metadata"]["name"], entry)
         return self.decide()
 
     def remove(self, name):
-        host = self._host_of(name)
-        self._change(host.name, bookings={k: v for k, v in host.bookings.items() if k != name})
+        info = self._info_of(name)
+        self._change(info.name, bookings={k: v for k, v in info.bookings.items() if k != name})
         self.placed.pop(name, None)
         return self.decide()
 
@@ -81,35 +81,35 @@ class Desk:
         return [victim.pod.uid for order in orders for victim in order.victims]
 
     def terminate(self, name):
-        host = self._host_of(name)
-        stopping = replace(host.bookings[name], terminating=True)
-        self._change(host.name, bookings=host.bookings | {name: stopping})
+        info = self._info_of(name)
+        stopping = replace(info.bookings[name], terminating=True)
+        self._change(info.name, bookings=info.bookings | {name: stopping})
         return self.decide()
 
     def evict(self, plans=None):
         """As the binder does, for every victim that is still there."""
         for order in (plan.order for plan in plans or list(self.plans) if plan.order):
             for uid, on in ((victim.pod.uid, victim.node) for victim in order.victims):
-                if booking := (bookings := self.host(on).bookings).get(uid):
+                if booking := (bookings := self.node_info(on).bookings).get(uid):
                     marked = replace(booking, terminating=True, preempted_for=order.preemptor.uid)
                     self._change(on, bookings=bookings | {uid: marked})
         return self.decide()
 
     def vacate(self, name):
         """`remove`, with the nomination that the watcher writes for a pod of a workload."""
-        host = self._host_of(name)
-        self.nominate(host.name, name, Nomination(State.VACATED, host.bookings[name]))
+        info = self._info_of(name)
+        self.nominate(info.name, name, Nomination(State.VACATED, info.bookings[name]))
         return self.remove(name)
 
     def succeed(self, name):
-        booking = self._host_of(name).bookings[name]
+        booking = self._info_of(name).bookings[name]
         self.planner.set_records("succeeded", {name: Succeeded(booking.gang.key, booking.owner)})
         return self.remove(name)
 
     def release(self, name):
         """As after a Binding that was refused: the pod waits again, after a back-off."""
-        waiting, host = self.placed.pop(name).waiting, self._host_of(name)
-        self.planner.set_node(host.name, host.entry(without=[name]))
+        waiting, info = self.placed.pop(name).waiting, self._info_of(name)
+        self.planner.set_node(info.name, info.entry(without=[name]))
         again = Waiting(waiting.pod, waiting.arrival, not_before=self.now + 10)
         self.planner.set_pod(name, again, self.now)
         return self.decide()
@@ -118,8 +118,8 @@ class Desk:
         old, self.planner = self.planner, self._new_planner()
         for table in ("namespaces", "succeeded"):
             self.planner.set_records(table, old.snapshot.catalog.table(table))
-        for name, host in old.snapshot.nodes.items():
-            self.planner.set_node(name, NodeEntry(host.node, dict(host.bookings)))
+        for name, info in old.snapshot.nodes.items():
+            self.planner.set_node(name, NodeEntry(info.node, dict(info.bookings)))
         for each in old.queue:
             shown = old.snapshot.nominees.get(each.uid, "")
             self.planner.set_pod(each.uid, Waiting(each.pod, each.arrival, restore=shown), self.now)
@@ -128,13 +128,13 @@ class Desk:
     def refuse(self, preemptor, victim, midway=False):
         waiting = self.planner.queue.get(preemptor)
         reason = "The disruption budget web needs 2 healthy pods."
-        on = self._host_of(victim).name
+        on = self._info_of(victim).name
         waiting.refusal = Refusal(PodRef("default", victim, victim), on, reason, True, midway)
         self.planner.set_pod(preemptor, waiting, self.now)
         return self.decide()
 
     def nominate(self, name, uid, nomination):
-        self._change(name, nominations=self.host(name).nominations | {uid: nomination})
+        self._change(name, nominations=self.node_info(name).nominations | {uid: nomination})
 
     def decide(self, after=0):
         self.now += after
@@ -146,7 +146,7 @@ class Desk:
             if not self.planner.has_work(self.now):
                 return self
 
-    def host(self, name):
+    def node_info(self, name):
         return self.planner.snapshot.nodes[name]
 
     def node_of(self, name):
@@ -159,11 +159,11 @@ class Desk:
     def cards(self, name, container="main"):
         return [uuid for uuid, _, _ in self.shares(name, container)]
 
-    def _host_of(self, name):
-        (host,) = [host for host in self.planner.snapshot.nodes.values() if name in host.bookings]
+    def _info_of(self, name):
+        (info,) = [info for info in self.planner.snapshot.nodes.values() if name in info.bookings]
         return host
 
     def _change(self, name, **changes):
-        host = self.host(name)
-        fields = {"bookings": dict(host.bookings), "nominations": host.nominations} | changes
-        self.planner.set_node(name, NodeEntry(host.node, **fields))
+        info = self.node_info(name)
+        fields = {"bookings": dict(info.bookings), "nominations": info.nominations} | changes
+        self.planner.set_node(name, NodeEntry(info.node, **fields))

@@ -56,7 +56,7 @@ def test_a_limit_holds_pods_back_until_one_has_gone():
     desk = Desk(node("n", [16] * 4), team("a", limit="20Gi"), *pods("a", 7, memory="4Gi"))
     assert running(desk, "a") == 5
     assert "team a would pass its limit of 20Gi" in desk.reasons["a6"]
-    assert not desk.host("n").nominations
+    assert not desk.node_info("n").nominations
     assert "a5" not in desk.terminate("a0").placed
     assert "a5" in desk.remove("a0").placed
     assert "a6" in desk.add(team("a", limit="24Gi")).placed
@@ -113,7 +113,7 @@ def test_cards_count_as_cards_whatever_their_size_and_the_longest_name_decides()
 
 def test_pods_on_a_vanished_node_count_against_the_limit_since_it_may_return():
     desk = Desk(node("n", [16]), team("a", limit="T4=1"), *pods("a", 2, gpu=1))
-    entry = desk.host("n").entry()
+    entry = desk.node_info("n").entry()
     entry.node = None
     desk.planner.set_node("n", entry)
     assert "a1" not in desk.add(node("m", [16])).placed

@@ -286,7 +286,7 @@ def test_a_short_gang_is_left_alone_when(case):
 
 def test_a_loss_counts_although_no_review_has_seen_the_gang_whole():
     desk = Desk(*pool(2)).add(*gang("a", 2, gpu=2)).remove("a-0")
-    host = desk.host(desk.node_of("a-1"))
+    host = desk.node_info(desk.node_of("a-1"))
     bound = replace(host.bookings["a-1"], started=1)
     desk.planner.set_node(host.name, NodeEntry(host.node, {"a-1": bound}))
     assert desk.decide(after=1).decide(after=300).victims == ["a-1"]
@@ -309,7 +309,7 @@ def test_a_success_that_is_forgotten_is_no_loss():
 
 def test_a_gang_that_loses_a_member_to_another_schedulers_preemption_goes_at_once():
     desk = Desk(*pool(2)).add(*gang("a", 2, gpu=2))
-    host = desk.host(desk.node_of("a-0"))
+    host = desk.node_info(desk.node_of("a-0"))
     victim = replace(host.bookings["a-0"], terminating=True, preempted=True)
     desk.planner.set_node(host.name, NodeEntry(host.node, {"a-0": victim}))
     assert desk.decide(after=1).victims == ["a-1"]
@@ -578,5 +578,5 @@ def test_the_nominations_of_a_gang_come_back_after_a_loss_of_redis():
     desk.add(*gang("g", 2, gpu=1))
     before = set(nominated(desk).values())
     assert set(nominated(desk.lose_redis()).values()) == before
-    desk.add(pod("later", gpu=1)).remove(*desk.host(min(before)).bookings)
+    desk.add(pod("later", gpu=1)).remove(*desk.node_info(min(before)).bookings)
     assert "keeping room for default/g-" in desk.decide(after=2).reasons["later"]

@@ -120,8 +120,8 @@ def test_an_idle_pod_stays_until_any_pod_needs_its_room_whatever_its_rank():
 def test_a_pod_that_works_again_has_its_rank_back_and_its_eviction_is_called_off():
     desk = guaranteed_notebook().replace_node(with_idle(node("n", [16]), "notebook"))
     desk.add(pod("batch", gpu=1)).replace_node(node("n", [16])).decide(after=1)
-    assert desk.host("n").bookings["notebook"].priority == 100
-    assert not any(each.victims for each in desk.host("n").nominations.values())
+    assert desk.node_info("n").bookings["notebook"].priority == 100
+    assert not any(each.victims for each in desk.node_info("n").nominations.values())
 
 
 def test_an_idle_pod_goes_before_a_smaller_one_of_the_lowest_priority():
@@ -152,4 +152,4 @@ def test_a_gang_is_idle_only_when_all_its_members_are():
 )
 def test_the_report_of_an_agent_that_is_away_makes_no_pod_idle(status):
     desk = guaranteed_notebook().replace_node(with_idle(node("n", [16]), "notebook", **status))
-    assert desk.host("n").bookings["notebook"].priority == 100
+    assert desk.node_info("n").bookings["notebook"].priority == 100

@@ -75,7 +75,7 @@ def test_no_other_set_of_open_cards_scores_more(seed):
     drawn = rows(8, lambda *_: Link(rng.choice([0, 0, 1, 2]), rng.randint(1, 6)))
     cards = [{"healthy": at != closed} for at in range(8)]
     desk = Desk(node("n", cards, links=drawn))
-    packed = desk.host("n").node.links
+    packed = desk.node_info("n").node.links
 
     def score(positions):
         found = (between(packed, *pair) for pair in combinations(positions, 2))
@@ -84,7 +84,7 @@ def test_no_other_set_of_open_cards_scores_more(seed):
     best = max(map(score, combinations(set(range(8)) - {closed}, count)))
     needs = read_pod(pod_object(wide := pod("a", gpu=count))).needs
     (costs,) = links.node_costs(desk.planner.snapshot, needs)
-    assert costs[desk.host("n").at] == -best
+    assert costs[desk.node_info("n").at] == -best
     assert score([int(uuid[2:]) for uuid in desk.add(wide).cards("a")]) == best
 
 
@@ -168,7 +168,7 @@ def test_on_a_mixed_node_a_container_with_several_cards_gets_whole_ones():
     containers = [container("one", gpu=1), container("two", gpu=2)]
     desk = Desk(mixed, pod("p", containers=containers))
     assert (desk.cards("p", "one"), desk.cards("p", "two")) == (["MIG-a"], ["n-0", "n-1"])
-    assert [card.is_mig for card in twin(desk.host("n").node, "m").cards] == [
+    assert [card.is_mig for card in twin(desk.node_info("n").node, "m").cards] == [
         False,
         False,
         True,

@@ -124,13 +124,13 @@ def test_a_replacement_that_never_comes_does_not_keep_room_for_ever(stops, secon
 def test_a_disruption_budget_ends_the_move_and_frees_its_room():
     desk = fragmented().add(pod("big", gpu=1)).refuse("big", "web").decide(after=1)
     assert not desk.planner.snapshot.moves
-    assert not any(each.victims for each in desk.host("a").nominations.values())
+    assert not any(each.victims for each in desk.node_info("a").nominations.values())
 
 
 def test_a_move_is_called_off_when_its_destination_closes():
     desk = fragmented().add(pod("big", gpu=1))
     desk.replace_node(node("b", [{"healthy": False}])).decide(after=1)
-    assert not any(each.victims for each in desk.host("a").nominations.values())
+    assert not any(each.victims for each in desk.node_info("a").nominations.values())
 
 
 def test_pods_are_moved_for_a_gang():

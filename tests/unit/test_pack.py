@@ -56,7 +56,7 @@ def test_what_was_learnt_fades():
 
 def test_a_new_allocator_learns_from_the_bookings_that_it_finds():
     old = Desk(node("full", [10] * 40), *(pod(f"p{i}", memory="10Gi") for i in range(40)))
-    full, desk = old.host("full"), two_leftovers()
+    full, desk = old.node_info("full"), two_leftovers()
     desk.planner.set_node("full", NodeEntry(full.node, full.bookings))
     assert desk.add(pod("p", memory="4Gi")).node_of("p") == "loose"
 

@@ -134,7 +134,7 @@ def test_a_higher_preemptor_takes_over_the_room_that_is_on_its_way():
 
 def test_a_victim_is_reprieved_if_another_pod_leaves_first():
     desk = full_card(4, 4, 4, 4).add(urgent(memory="8Gi")).remove("h0").decide(after=1)
-    assert desk.host("n").nominations["urgent"].victims == ("h3",)
+    assert desk.node_info("n").nominations["urgent"].victims == ("h3",)
 
 
 def test_a_departure_can_make_a_preemption_possible():
@@ -181,7 +181,7 @@ def test_an_owner_takes_back_its_guarantee_and_no_more():
 
 def test_a_victims_workload_does_not_keep_the_room_from_the_owner():
     desk = borrowed_pool(1, priority=1000).add(pod("o", namespace="owner", gpu=1))
-    desk.nominate("n", "b0", Nomination(State.VACATED, desk.host("n").bookings["b0"]))
+    desk.nominate("n", "b0", Nomination(State.VACATED, desk.node_info("n").bookings["b0"]))
     assert desk.remove("b0").node_of("o") == "n"
 
 
@@ -233,7 +233,7 @@ def test_kube_schedulers_own_preemption_may_not_break_a_guarantee(guarantee, nom
     theirs = read_pod(pod_object(urgent(gpu=1, schedulerName="gpuslice-kube")))
     offer = Offer(("n",), True, (Victims("n", ("b0",)),))
     desk.planner.set_pod("urgent", Waiting(theirs, offer=offer), 0)
-    assert bool(desk.decide().host("n").nominations) == nominated
+    assert bool(desk.decide().node_info("n").nominations) == nominated
 
 
 def replica(workload):

@@ -47,7 +47,7 @@ def _view(snapshot: Snapshot, key: str, waiting: Sequence[Pod]) -> GangView | No
         member.name,
         terms.size,
         state,
-        running=sorted(each.booking.pod.partition("/")[2] for each in running),
+        running=sorted(each.booking.name for each in running),
         waiting=sorted(pod.ref.name for pod in waiting),
         nodes=sorted({each.node for each in running}),
         topology=terms.topology,
