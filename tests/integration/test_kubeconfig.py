@@ -362,7 +362,7 @@ async def test_a_client_certificate_is_shown(bare, config, source):
 
 async def test_an_auth_providers_token_is_sent(config):
     token = config.user.pop("token")
-    config.user["auth-provider"] = {"name": "gcp", "config": {"access-token": token}}
+    config.user["auth-provider"] = {"name": "gcp", "config": {"access-token": token + "\n"}}
     assert (await config.ours())["username"] == "admin"
     config.user["auth-provider"] = {"name": "oidc", "config": {"client-secret": SECRET}}
     assert "Log in again" in await config.refusal()
@@ -385,4 +385,6 @@ async def test_a_pod_reads_its_token_again_while_the_old_one_still_works(bare, c
         assert await username() == "admin"
         issued = await bare.call("POST", f"{account}/token", {"spec": {}})
         (config.folder / "token").write_text(issued["status"]["token"])
+        assert await username() == "system:serviceaccount:default:default"
+        (config.folder / "token").unlink()
         assert await username() == "system:serviceaccount:default:default"

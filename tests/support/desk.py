@@ -161,7 +161,7 @@ class Desk:
 
     def _info_of(self, name):
         (info,) = [info for info in self.planner.snapshot.nodes.values() if name in info.bookings]
-        return host
+        return info
 
     def _change(self, name, **changes):
         info = self.node_info(name)

@@ -145,3 +145,12 @@ async def test_a_pod_that_leaves_room_to_another_or_waits_for_its_limit_is_not_o
     # As a dashboard sees it that may not list namespaces.
     reasons = Desk(cards, held, team("default", limit="8Gi"), small).reasons
     assert await overlooked(Overlooked(), 1, reasons, cards, held, small) == (0, 0)
+
+
+async def test_no_pod_is_overlooked_while_room_may_be_held_for_a_new_volume():
+    cards, small = node("n", [16]), pod("small", memory="4Gi")
+    claim = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
+    mounts = pod("mounts", gpu=1, schedulerName="gpuslice-kube", volumes=[claim])
+    reasons = Desk(cards, holder("h", "n", 0, 16), small).reasons | {"mounts": ""}
+    assert await overlooked(Overlooked(), 1, reasons, cards, small) == (1, 1)
+    assert await overlooked(Overlooked(), 1, reasons, cards, small, mounts) == (0, 0)

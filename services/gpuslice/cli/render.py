@@ -71,7 +71,7 @@ def gib(mib: int) -> str:
 
 
 def size(mib: int) -> str:
-    """For a figure that is read, and not copied into a manifest: to a tenth of a Gi."""
+    """To a tenth of a Gi."""
     return f"{gib(mib)}Gi" if mib >= 1024 else format_mib(mib)
 
 

@@ -14,11 +14,13 @@ from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import Denied, Unauthenticated
 from gpuslice_core.model.text import plain
 from gpuslice_core.runtime import service
+from gpuslice_core.runtime.timing import Every
 
 if TYPE_CHECKING:
     from gpuslice.survey.cache import Cache
 
 _PACE = 0.5
+_GROUPS_SECONDS = 10  # PodGroups are not watched, but listed: for a new gang, and this often.
 
 
 def remote_for(api: Api, flags: Mapping[str, Any]) -> Remote | None:
@@ -38,10 +40,11 @@ async def survey(api: Api, namespace: str = "", remote: Remote | None = None) ->
 
 async def follow(api: Api, show: Callable[[Survey, str], None], namespace: str = "") -> None:
     """`show` also gets the reason why the survey is out of date, while it is."""
-    from gpuslice.survey.status import surveyed
+    from gpuslice.survey import status
 
     cache = await _taken(api, namespace)
-    found = _scoped(await surveyed(api, cache), namespace)
+    found = _scoped(await status.surveyed(api, cache), namespace)
+    members, groups_due = set(cache.memberships()), Every(_GROUPS_SECONDS)
     show(found, "")
     async with asyncio.TaskGroup() as group:
         group.create_task(service.keep_running(cache.followers(api)))
@@ -49,7 +52,10 @@ async def follow(api: Api, show: Callable[[Survey, str], None], namespace: str =
             await asyncio.sleep(_PACE)
             if cache.changed.is_set():
                 cache.changed.clear()
-                found = _scoped(await surveyed(api, cache), namespace)
+                known, members = members, set(cache.memberships())
+                is_due = members - known or groups_due()
+                whole = await status.surveyed(api, cache) if is_due else status.survey(cache)
+                found = _scoped(whole, namespace)
             show(found, cache.problem)
 
 

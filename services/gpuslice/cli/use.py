@@ -122,7 +122,9 @@ def _unmeasured(count: int, survey: "Survey") -> Iterator["Text"]:
 
     if count:
         cause = (
-            "Use takes the right to list nodes and all pods." if survey.held else "See docs/use.md."
+            "Seeing it takes the right to list nodes and all pods."
+            if survey.held
+            else "See docs/use.md."
         )
         yield Text(f"Not measured: {counted(count, 'pod')}. {cause}", "yellow")
 

@@ -11,6 +11,7 @@ from gpuslice_core.diagnosis.whatif import anywhere, gang_fits
 from gpuslice_core.model import names
 from gpuslice_core.model.objects import PodObject
 from gpuslice_core.model.pod import is_bindable
+from gpuslice_core.scheduling.filter.card_search import CardSearch
 from gpuslice_core.scheduling.queue.queue import Group
 
 # A condition holds its reason only as text. A test holds these two to the allocator's words.
@@ -18,6 +19,7 @@ _NO_PLACE = re.compile(r"nodes are available|can ever hold it|cluster has no nod
 # These may come from nominations, which only the ledger has, or from the allocator's policy.
 _UNCHECKABLE = re.compile(r"keeping room|would pass its limit|for other reasons|of them placed")
 _MOST_TRIED = 100  # Groups of like pods, for each snapshot.
+_TRIES = 300  # A pod whose cards take a longer search counts as not fitting.
 
 
 def unanswered(unbound: Iterable[PodObject]) -> Backlog:
@@ -38,7 +40,7 @@ class Overlooked:
     """The pods that fit, although the allocator last said that there is no place for them.
 
     A working allocator binds such a pod, or says for whom it keeps the room. In a long queue that
-    can take a while, so the time starts again whenever any pod is bound or gets a new reason.
+    can take a while, so the time starts again whenever one of those reasons changes or goes.
     """
 
     def __init__(self) -> None:
@@ -58,6 +60,9 @@ class Overlooked:
                     reasons[key] = reason
                     if pod is group.first.pod and not _UNCHECKABLE.search(reason):
                         suspects.append(group)
+        # While its volume is made, such a pod holds room that only the ledger shows.
+        if any(each.pod.kube_lane and each.pod.claims for each in view.queue):
+            suspects = []
         since = self._since if reasons == self._reasons else {}
         suspects.sort(key=lambda group: (group.first.pod.created, group.first.uid))
         fitting = (group.first.uid for group in suspects[:_MOST_TRIED] if _fits(view, group))
@@ -67,4 +72,4 @@ class Overlooked:
 def _fits(view: QueueView, group: Group) -> bool:
     if group.gang:
         return gang_fits(view.snapshot, group.gang)
-    return anywhere(view.snapshot, group.first.pod) is not None
+    return anywhere(view.snapshot, group.first.pod, CardSearch(_TRIES)) is not None

@@ -9,6 +9,7 @@ from gpuslice.survey.views import Holder, Survey, UseView
 
 _HEADROOM = 1.2  # Over the peak, which is sampled, and may yet be passed.
 _STEP_MIB = 512
+_TOLERANCE_MIB = 512  # The agent's default: a framework's cap leaves out the CUDA context.
 _WORTH_IT = 0.8  # Of the booking. A request that saves less is not suggested.
 
 
@@ -28,7 +29,7 @@ class PodUse(Struct, rename="camel"):
 
     @property
     def is_over(self) -> bool:
-        return bool(self.use and self.use.memory_mib > self.memory_mib)
+        return bool(self.use and self.use.memory_mib > self.memory_mib + _TOLERANCE_MIB)
 
 
 def pod_uses(survey: Survey) -> list[PodUse]:

@@ -9,6 +9,7 @@ from gpuslice_core.model.entries import NodeEntry, Waiting
 from gpuslice_core.model.node import Node
 from gpuslice_core.model.plan import Placement
 from gpuslice_core.model.pod import Pod
+from gpuslice_core.scheduling.filter.card_search import CardSearch
 from gpuslice_core.scheduling.filter.fit import Fitter, fit
 from gpuslice_core.scheduling.gang.assembly import assemble
 from gpuslice_core.scheduling.queue.gang_room import GangRoom, past_limit
@@ -22,9 +23,9 @@ from gpuslice_core.scheduling.state.pools import total
 from gpuslice_core.scheduling.state.snapshot import Snapshot
 
 
-def anywhere(snapshot: Snapshot, pod: Pod) -> Placement | None:
+def anywhere(snapshot: Snapshot, pod: Pod, search: CardSearch | None = None) -> Placement | None:
     """Some place for the pod. Which policy looks for it does not change whether there is one."""
-    return place(snapshot, Fitter(snapshot, Waiting(pod)), Binpack(snapshot))
+    return place(snapshot, Fitter(snapshot, Waiting(pod), search), Binpack(snapshot))
 
 
 def anywhere_without(snapshot: Snapshot, pod: Pod, gone: Mapping[str, str]) -> Placement | None:

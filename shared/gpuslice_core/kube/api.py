@@ -5,8 +5,6 @@ fields that we need does.
 """
 
 import asyncio
-import math
-import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -36,7 +34,7 @@ class Api:
         self._kubeconfig, self._context = kubeconfig, context
         self._configuration: Configuration | None = None
         self._session: aiohttp.ClientSession | None = None
-        self._reload_at = -math.inf
+        self._reload = True
         self._loading = asyncio.Lock()
         self._slots = asyncio.Semaphore(_CONCURRENCY)
 
@@ -88,7 +86,7 @@ class Api:
             response = await session.request(
                 method,
                 f"{configuration.server}{path}" + (f"?{urlencode(query)}" if query else ""),
-                headers=[*headers.items(), *configuration.headers],
+                headers=[*headers.items(), *configuration.headers()],
                 data=None if body is None else msgspec.json.encode(body),
                 proxy=configuration.proxy,
                 server_hostname=configuration.server_name,
@@ -96,22 +94,20 @@ class Api:
             )
             async with response:
                 if response.status >= 300:
-                    if response.status == 401:  # The token may have been replaced.
-                        self._reload_at = -math.inf
+                    self._reload |= response.status == 401  # The token may have been replaced.
                     retry_after = response.headers.get("Retry-After", "")
                     raise errors.from_reply(response.status, await response.read(), retry_after)
                 yield response
         except (aiohttp.ClientError, OSError) as error:
-            if isinstance(error, aiohttp.ClientConnectorError):
-                self._reload_at = -math.inf
+            self._reload |= isinstance(error, aiohttp.ClientConnectorError)
             raise errors.Unavailable(
                 f"Cannot reach the API server at {configuration.server} ({_cause(error)})."
             ) from None
 
     async def _connect(self) -> tuple[Configuration, aiohttp.ClientSession]:
-        if time.monotonic() > self._reload_at:
+        if self._reload:
             async with self._loading:
-                if time.monotonic() > self._reload_at:
+                if self._reload:
                     await self._load()
         assert self._configuration
         assert self._session
@@ -125,7 +121,7 @@ class Api:
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(ssl=trust), read_bufsize=_READ_BUFFER
             )
-        self._configuration, self._reload_at = new, time.monotonic() + new.lasts
+        self._configuration, self._reload = new, False
 
 
 def _cause(error: Exception) -> str:

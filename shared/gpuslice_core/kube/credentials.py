@@ -1,11 +1,10 @@
 """Finding the API server and our credentials for it."""
 
-import math
 import os
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from gpuslice_core.kube import exec_plugin, impersonation, proxy
 from gpuslice_core.kube.kubeconfig import Entry, Kubeconfig
 from gpuslice_core.kube.tls import Tls
 from gpuslice_core.model.text import quoted, some_of
+from gpuslice_core.runtime.timing import Every
 
 SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 _TOKEN_FILE_SECONDS = 60  # The kubelet replaces a token some minutes before it expires.
@@ -23,14 +23,24 @@ _TOKEN_FILE_SECONDS = 60  # The kubelet replaces a token some minutes before it 
 _QUOTABLE = (InputError, OSError, msgspec.ValidationError)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(repr=False)
 class Configuration:
     server: str
     server_name: str | None
     tls: Tls
     proxy: str | None
-    headers: Sequence[tuple[str, str]]  # For every request.
-    lasts: float  # Seconds until it should be loaded again.
+    impersonation: Sequence[tuple[str, str]]
+    authorization: str
+    token_file: str | None  # Where that came from, if it can change.
+    _reread_due: Every = field(default_factory=lambda: Every(_TOKEN_FILE_SECONDS))
+
+    def headers(self) -> list[tuple[str, str]]:
+        """For every request."""
+        if self.token_file and self._reread_due():
+            with suppress(OSError):  # The token in hand may still work.
+                self.authorization = f"Bearer {Path(self.token_file).read_text()}".strip()
+        own = [("Authorization", self.authorization)] if self.authorization else []
+        return [*own, *self.impersonation]
 
 
 class Contexts(NamedTuple):
@@ -55,8 +65,9 @@ async def load(kubeconfig: str | None, context: str | None = None) -> Configurat
             server_name=cluster.get("tls-server-name"),
             tls=Tls.of(cluster, user),
             proxy=proxy.choose(cluster["server"], cluster.get("proxy-url")),
-            headers=[*await _authorization(user), *impersonation.headers(user)],
-            lasts=_TOKEN_FILE_SECONDS if "tokenFile" in user else math.inf,
+            impersonation=impersonation.headers(user),
+            authorization=(await _authorization(user)).strip(),
+            token_file=None if user.keys() & {"auth-provider", "token"} else user.get("tokenFile"),
         )
 
 
@@ -79,19 +90,19 @@ def _service_account() -> tuple[Entry, Entry]:
     return cluster, {"tokenFile": f"{SERVICE_ACCOUNT}/token"}
 
 
-async def _authorization(user: Entry) -> list[tuple[str, str]]:
+async def _authorization(user: Entry) -> str:
     if "auth-provider" in user and (header := await _from_auth_provider(user)):
-        return [("Authorization", header)]
+        return header
     if token := user.get("token") or ("tokenFile" in user and Path(user["tokenFile"]).read_text()):
-        return [("Authorization", f"Bearer {token}".strip())]
+        return f"Bearer {token}"
     if user.keys() >= {"username", "password"}:
         both = b64encode(f"{user['username']}:{user['password']}".encode()).decode()
-        return [("Authorization", f"Basic {both}")]
-    return []
+        return f"Basic {both}"
+    return ""
 
 
 async def _from_auth_provider(user: Entry) -> str:
-    """The library renews OIDC tokens. Importing it takes 30 MB and half a second, so few do."""
+    """The library renews OIDC tokens. It takes 30 MB and half a second, so only this imports it."""
     from kubernetes_asyncio.client import Configuration as Settings
     from kubernetes_asyncio.config import ConfigException
     from kubernetes_asyncio.config.kube_config import KubeConfigLoader

@@ -24,7 +24,7 @@ WATCH_SECONDS = 20
 # For a history that was replaced by a longer one, which no version gives away.
 _RELIST_SECONDS = 600
 # While events pour in, a pause lets the next batch grow, and each batch has a fixed cost.
-_FEW_EVENTS = 4  # One pod's eviction brings so many at once, and its preemptor must not wait.
+_FEW_EVENTS = 4  # An eviction causes up to this many, and its preemptor must not wait.
 _PAUSE_PER_EVENT, _LONGEST_PAUSE = 0.005, 0.06
 
 

@@ -21,6 +21,8 @@ class Tls(NamedTuple):
 
     @classmethod
     def of(cls, cluster: Entry, user: Entry) -> Self:
+        if not cluster["server"].startswith("https"):
+            return cls(None, None, None, verify=True)
         own = _pem(user, "client-certificate"), _pem(user, "client-key")
         verify = not cluster.get("insecure-skip-tls-verify")
         return cls(_pem(cluster, "certificate-authority"), *own, verify)
