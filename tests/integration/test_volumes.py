@@ -149,10 +149,11 @@ async def test_a_pod_at_the_attach_limit_binds_once_the_limit_is_gone(world, hom
 async def test_why_explains_a_volume_and_a_spread_rule(world, home):
     await two_zones(world)
     await provide(world, home, node_term(ZONE, "a"))
+    await world.add(node("c", labels={ZONE: "c"}))
+    await world.mirrored("c")  # Without this empty zone, the spread would be even.
     await world.add(
         user("far", home, memory="12Gi"),
         user("early", "absent"),
-        node("c", labels={ZONE: "c"}),
         holder("peer", "b", 0, 1, labels={"app": "x"}),
         user("uneven", labels={"app": "x"}, topologySpreadConstraints=[spread({"app": "x"})]),
     )

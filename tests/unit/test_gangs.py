@@ -238,9 +238,7 @@ def test_the_room_of_a_lost_member_is_kept_for_its_replacement():
     pass_seconds(desk.vacate("a-0"), 60)
     assert "keeping room for the replacement of default/a-0" in desk.reasons["other"]
     assert desk.add(member("a-again", "a", 2, gpu=2)).node_of("a-again")
-    assert [info.nominations.keys() - {"other"} for info in map(desk.host, ("n0", "n1"))] == [
-        set()
-    ] * 2
+    assert all(desk.node_info(name).nominations.keys() <= {"other"} for name in ("n0", "n1"))
 
 
 @pytest.mark.parametrize("replacement", ["never comes", "finds no room"])
