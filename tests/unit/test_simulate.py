@@ -172,7 +172,7 @@ def test_one_t4_short_it_advises_a_t4_unless_prices_say_otherwise(simulate):
     files = {"nodes": [H100, T4], "pods": [*reversed(FULL), pod("one-more", gpu=1)]}
     assert bought(simulate.report(**files)) == {"small": 1}
     assert bought(simulate.report(price=("T4=9", "h100=1"), **files)) == {"large": 1}
-    assert bought(simulate.report(price=("T4=9", "large=10"), **files)) == {"small": 1}
+    assert bought(simulate.report(price="T4=9, large=10", **files)) == {"small": 1}
     text = simulate.text(price=("T4=0.35", "H10=0.01"), **files)
     assert "for 0.35, add:\n  1 node like small (1x16Gi Tesla-T4), for 0.35\n" in text
     assert "--price 'H10' is of nothing that can be added" in text

@@ -13,7 +13,6 @@ from gpuslice.allocator.booked import BookedSeconds
 from gpuslice.local.pki import Pki
 from gpuslice.local.ports import free_port
 from gpuslice.usage.period import read_month, read_zone
-from gpuslice.usage.prices import price_of, read_prices
 from gpuslice.usage.prometheus import Access, connect
 from gpuslice.usage.spreadsheet import as_text
 from gpuslice_core.errors import InputError, Outage
@@ -31,6 +30,7 @@ from gpuslice_core.metering.history import Sample
 from gpuslice_core.metering.meter import Meter
 from gpuslice_core.model.budget import Namespace
 from gpuslice_core.model.objects import NodeObject
+from gpuslice_core.model.prices import price_of, read_prices
 from gpuslice_core.runtime.service import listening
 from tests.support.builders import holder, node, pod, team
 from tests.support.desk import Desk, pod_object
@@ -111,9 +111,9 @@ def test_a_month_follows_the_clocks_of_its_zone():
 
 
 def test_a_model_takes_the_longest_price_that_names_it_in_whole_words():
-    prices = read_prices("a10=0.6, H100=2.5, H100 NVL=3")
+    prices = read_prices("a10=.75, H100=2.5, H100 NVL=3")
     models = "NVIDIA A10", "NVIDIA A100-SXM4-80GB", "NVIDIA-H100-PCIe", "NVIDIA H100 NVL"
-    assert [price_of(model, prices) for model in models] == [0.6, None, 2.5, 3]
+    assert [price_of(model, prices) for model in models] == [0.75, None, 2.5, 3]
     assert price_of("T4", read_prices("A10=1,0")) == 0
 
 
@@ -131,6 +131,7 @@ def test_a_price_names_a_model_whatever_separates_its_words():
         (lambda: read_month("2027-02", UTC, NOW), "has not begun"),
         (lambda: read_zone("Europe"), "Europe/Paris"),
         (lambda: read_prices("H100=nan"), "H100=2.50"),
+        (lambda: read_prices("H100=1,h100=2"), "two for 'h100'"),
         (lambda: read_prices("H100=-1"), "H100=2.50"),
         (lambda: read_prices("H100=2,50,A10=0,60"), "two for the rest"),
     ],

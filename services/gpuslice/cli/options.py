@@ -7,6 +7,7 @@ import click
 
 from gpuslice_core.errors import InputError
 from gpuslice_core.model.duration import read_seconds
+from gpuslice_core.model.prices import Prices, read_prices
 from gpuslice_core.model.text import NAME_RULE, is_name
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -99,6 +100,18 @@ def memory_unit(meaning: str) -> Callable[[Command], Command]:
         default="GiB",
         callback=lambda _context, _flag, unit: 1024 if unit == "GiB" else 1,
         help=meaning,
+    )
+
+
+def prices(meaning: str) -> Callable[[Command], Command]:
+    def read(_context: click.Context, _flag: click.Parameter, given: tuple[str, ...]) -> Prices:
+        try:
+            return read_prices(",".join(given))
+        except InputError as error:
+            raise click.BadParameter(str(error)) from error
+
+    return option(
+        "--price", metavar="PRICES", multiple=True, callback=read, help=f"{meaning} Repeatable."
     )
 
 

@@ -4,7 +4,6 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from fractions import Fraction
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from gpuslice.cli.options import Number, option
 from gpuslice.cli.running import BadInput, print_data, warn
 from gpuslice.local import files
 from gpuslice_core.errors import InputError
-from gpuslice_core.model.text import comma_list, plain, quoted
+from gpuslice_core.model.text import comma_list, plain
 
 _COMPARISONS = ("private", "no-budgets")
 _ONLY_AS_GIVEN = ("keep_running", "buy", "price")
@@ -55,16 +54,6 @@ class _Seeds(click.ParamType[list[int]]):
         return seeds
 
 
-class _Price(click.ParamType[tuple[str, Fraction]]):
-    name = "model=amount"
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[str, Fraction]:
-        found = re.fullmatch(r" *([^=]*[^= ]) *= *([0-9]{1,12}|[0-9]{0,12}\.[0-9]{1,9}) *", value)
-        if not found:
-            self.fail(f"{quoted(value)} is not a name and a plain amount, like T4=0.35.")
-        return found[1], Fraction(found[2])
-
-
 @click.command()
 @local.nodes_option(required=True)
 @option(
@@ -86,12 +75,9 @@ class _Price(click.ParamType[tuple[str, Fraction]]):
     help="A type of node that could be added: CARDSxSIZE[:MODEL], the name of one of --nodes, or "
     "a file of nodes. Repeatable. Default: each of --nodes.",
 )
-@option(
-    "--price",
-    type=_Price(),
-    multiple=True,
-    help="What one card of this model costs, or a whole node of this name or instance type. "
-    "Repeatable. Default: the least GPU memory is cheapest.",
+@options.prices(
+    "Of one card of a model, or a whole node of a name or instance type: T4=0.35,H100=4. "
+    "Default: the least GPU memory is cheapest."
 )
 @option(
     "--jobs",
@@ -182,7 +168,7 @@ def _place_pods(flags: dict[str, Any]) -> _Answer:
         _refuse(_ONLY_AS_GIVEN, "is for pods as given, and not for a trace, --load or --seeds")
     keep = flags["keep_running"] and not is_shuffled
     given = inputs.read(flags["nodes"], flags["pods"], flags["memory_unit"], warn, keep)
-    types = [] if is_shuffled else node_types.read(given, flags["buy"], dict(flags["price"]), warn)
+    types = [] if is_shuffled else node_types.read(given, flags["buy"], flags["price"], warn)
     with _progress_bar("Placing") as progress:
         if is_shuffled:
             load, seeds = flags["load"] or 130, flags["seeds"] or range(42, 52)

@@ -10,6 +10,7 @@ import click
 from gpuslice.cli import options
 from gpuslice.cli.options import option
 from gpuslice.cli.running import run, warn
+from gpuslice_core.model.prices import Prices
 from gpuslice_core.model.text import comma_list, counted, plain
 
 if TYPE_CHECKING:
@@ -40,13 +41,7 @@ def _labels(context: click.Context, flag: click.Parameter, text: str) -> list[st
     callback=_labels,
     help="What has a row: any of team, namespace and model, with commas.",
 )
-@option(
-    "--price",
-    metavar="PRICES",
-    multiple=True,
-    callback=lambda _context, _flag, given: ",".join(given),
-    help="Of a booked GPU-hour: H100=2.50,A10=0.60, or 1.20 for all others; repeatable.",
-)
+@options.prices("Of a booked GPU-hour: H100=2.50,A10=0.60, or 1.20 for all others.")
 @options.output("csv")
 @option(
     "--prometheus-url",
@@ -60,11 +55,10 @@ def _labels(context: click.Context, flag: click.Parameter, text: str) -> list[st
 @option("--prometheus-ca", metavar="FILE", help="Whom to trust for https. Default: the system's.")
 @option("--prometheus-tenant", metavar="ID", help="Sent as X-Scope-OrgID, for Mimir and Cortex.")
 @option("--match", metavar="MATCHERS", help='Only these series, such as cluster="prod".')
-def usage(by: list[str], price: str, output: str, **flags: Any) -> None:
+def usage(by: list[str], price: Prices, output: str, **flags: Any) -> None:
     """Report a month's booked and used GPU-hours, from your Prometheus."""
     from gpuslice.cli import render
     from gpuslice.usage import period, prometheus, spreadsheet
-    from gpuslice.usage.prices import read_prices
     from gpuslice.usage.report import report
 
     access = prometheus.Access(
@@ -77,9 +71,9 @@ def usage(by: list[str], price: str, output: str, **flags: Any) -> None:
 
     async def main() -> "Report":
         now, zone = time.time(), period.read_zone(flags["timezone"])
-        month, prices = period.read_month(flags["month"], zone, now), read_prices(price)
+        month = period.read_month(flags["month"], zone, now)
         async with prometheus.connect(access) as server:
-            return await report(server, month, by, prices, zone, now)
+            return await report(server, month, by, price, zone, now)
 
     found = run(main())
     if output == "csv":

@@ -14,10 +14,11 @@ from gpuslice.simulate.inputs import Inputs, node_of
 from gpuslice_core.diagnosis.whatif import twin
 from gpuslice_core.errors import InputError
 from gpuslice_core.model.booking import Booking
+from gpuslice_core.model.budget import REST
 from gpuslice_core.model.entries import NodeEntry
 from gpuslice_core.model.node import CORDON, Node
 from gpuslice_core.model.pod import Pod
-from gpuslice_core.model.prices import priced_as
+from gpuslice_core.model.prices import Prices, priced_as
 from gpuslice_core.model.quantity import format_mib
 from gpuslice_core.model.text import quoted, some_of
 from gpuslice_core.scheduling.filter import node_rules
@@ -73,9 +74,11 @@ class NodeType:
 
 
 def read(
-    inputs: Inputs, buy: Sequence[str], prices: Mapping[str, Fraction], warn: Callable[[str], None]
+    inputs: Inputs, buy: Sequence[str], prices: Prices, warn: Callable[[str], None]
 ) -> list[NodeType]:
     """Those of `--buy`, or else one for each given node."""
+    if REST in prices:  # More likely a decimal comma than one price for all other models.
+        raise InputError("--price: each amount needs a name, and decimals a point, like T4=0.35.")
     types = [found for value in buy or inputs.nodes for found in _named(value, inputs, warn)]
     by_name = {name.casefold(): amount for name, amount in prices.items()}
     models = {card.model for each in types for card in each.node.cards}

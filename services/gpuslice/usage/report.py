@@ -10,10 +10,10 @@ from msgspec import Struct
 from gpuslice.usage.coverage import Cause, coverage
 from gpuslice.usage.growth import Growth, growth
 from gpuslice.usage.period import Period
-from gpuslice.usage.prices import Prices, price_of
 from gpuslice.usage.prometheus import Prometheus
 from gpuslice_core.errors import Outage
 from gpuslice_core.metering.counters import BOOKED, BUSY, MEASURED, USED, Account, Metric
+from gpuslice_core.model.prices import Prices, price_of
 from gpuslice_core.model.text import age, quoted
 
 _METRICS = BOOKED, MEASURED, USED, BUSY
