@@ -68,7 +68,7 @@ class Snapshot:
         info.free.take(booking)
         self.free.update(info.at, info.free, booking.cards)
         self._touch(info.at, reshaped=False, resized=False)
-        return self.teams.node_changed(name, info)
+        return self.teams.booked(info, uid)
 
     def put_records(self, table: str, records: Mapping[str, object | None]) -> set[str]:
         """Update a table of the catalog, where None is gone. Returns the keys that changed."""

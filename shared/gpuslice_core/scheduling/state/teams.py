@@ -148,6 +148,16 @@ class Teams:
         else:
             self._stale_nodes.discard(name)
 
+    def booked(self, info: NodeInfo, uid: str) -> None:
+        """Like `node_changed` after one more booking, without counting the others again."""
+        node, booking = info.name, info.bookings[uid]
+        if node in self._stale_nodes or uid in self._holdings[node]:
+            self.node_changed(node, info)
+        elif booking.cards:
+            holding = self._holding_of(booking, self._cards[node], uid in leaving(info))
+            self._holdings[node][uid] = holding
+            self._count(node, uid, holding, 1)
+
     def queue_changed(self, namespace: str) -> None:
         if team := self._teams.get(self.name_of(namespace)):
             self._touch(team)
@@ -193,18 +203,18 @@ class Teams:
     def _holdings_of(
         self, entry: NodeInfo | NodeEntry, cards: Mapping[str, Kind]
     ) -> Iterator[tuple[str, Holding]]:
-        def holding(booking: Booking, is_leaving: bool) -> Holding:
-            team, charges = self.name_of(booking.namespace), charges_on(cards, booking.cards)
-            order = -booking.priority, booking.started, booking.created, booking.pod
-            return Holding(*order, team, charges, is_leaving, booking.gang)
-
         going = leaving(entry) if entry.node else entry.bookings.keys()
         for uid, nomination in entry.nominations.items():
             if nomination.state is State.PREEMPTING:
-                yield uid, holding(nomination.booking, False)
+                yield uid, self._holding_of(nomination.booking, cards, False)
         for uid, booking in entry.bookings.items():
             if booking.cards:
-                yield uid, holding(booking, uid in going)
+                yield uid, self._holding_of(booking, cards, uid in going)
+
+    def _holding_of(self, booking: Booking, cards: Mapping[str, Kind], is_leaving: bool) -> Holding:
+        team, charges = self.name_of(booking.namespace), charges_on(cards, booking.cards)
+        order = -booking.priority, booking.started, booking.created, booking.pod
+        return Holding(*order, team, charges, is_leaving, booking.gang)
 
     def _count(self, node: str, uid: str, holding: Holding, sign: int) -> None:
         if not (team := self._teams.get(holding.team)):
