@@ -240,4 +240,4 @@ async def test_the_manuals_overlay_changes_what_it_says(world, tmp_path):
     name = container["envFrom"][0]["configMapRef"]["name"]
     settings = await world.call("GET", f"/api/v1/namespaces/gpuslice/configmaps/{name}")
     assert settings["data"]["GPUSLICE_DRY_RUN"] == "true"
-    await world.kubectl("delete", "--wait=false", "-k", overlay)
+    await world.kubectl("delete", "--wait=false", "-k", overlay, "--ignore-not-found")
