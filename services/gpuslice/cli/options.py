@@ -7,7 +7,6 @@ import click
 
 from gpuslice_core.errors import InputError
 from gpuslice_core.model.duration import read_seconds
-from gpuslice_core.model.prices import Prices, read_prices
 from gpuslice_core.model.text import NAME_RULE, is_name
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -104,7 +103,9 @@ def memory_unit(meaning: str) -> Callable[[Command], Command]:
 
 
 def prices(meaning: str) -> Callable[[Command], Command]:
-    def read(_context: click.Context, _flag: click.Parameter, given: tuple[str, ...]) -> Prices:
+    def read(_context: click.Context, _flag: click.Parameter, given: tuple[str, ...]) -> object:
+        from gpuslice_core.model.prices import read_prices
+
         try:
             return read_prices(",".join(given))
         except InputError as error:

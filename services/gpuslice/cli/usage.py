@@ -10,13 +10,13 @@ import click
 from gpuslice.cli import options
 from gpuslice.cli.options import option
 from gpuslice.cli.running import run, warn
-from gpuslice_core.model.prices import Prices
 from gpuslice_core.model.text import comma_list, counted, plain
 
 if TYPE_CHECKING:
     from rich.text import Text
 
     from gpuslice.usage.report import Report, Row
+    from gpuslice_core.model.prices import Prices
 
 _LABELS = options.choice("team", "namespace", "model")
 _GAPS_SHOWN = 10
@@ -55,7 +55,7 @@ def _labels(context: click.Context, flag: click.Parameter, text: str) -> list[st
 @option("--prometheus-ca", metavar="FILE", help="Whom to trust for https. Default: the system's.")
 @option("--prometheus-tenant", metavar="ID", help="Sent as X-Scope-OrgID, for Mimir and Cortex.")
 @option("--match", metavar="MATCHERS", help='Only these series, such as cluster="prod".')
-def usage(by: list[str], price: Prices, output: str, **flags: Any) -> None:
+def usage(by: list[str], price: "Prices", output: str, **flags: Any) -> None:
     """Report a month's booked and used GPU-hours, from your Prometheus."""
     from gpuslice.cli import render
     from gpuslice.usage import period, prometheus, spreadsheet
