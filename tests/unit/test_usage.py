@@ -3,6 +3,7 @@
 import ssl
 import time
 from datetime import UTC
+from fractions import Fraction
 
 import msgspec
 import pytest
@@ -111,9 +112,10 @@ def test_a_month_follows_the_clocks_of_its_zone():
 
 
 def test_a_model_takes_the_longest_price_that_names_it_in_whole_words():
-    prices = read_prices("a10=.75, H100=2.5, H100 NVL=3")
+    prices = read_prices("a10=0.6, H100=2.5, H100 NVL=3")
     models = "NVIDIA A10", "NVIDIA A100-SXM4-80GB", "NVIDIA-H100-PCIe", "NVIDIA H100 NVL"
-    assert [price_of(model, prices) for model in models] == [0.75, None, 2.5, 3]
+    assert [price_of(model, prices) for model in models] == [Fraction("0.6"), None, 2.5, 3]
+    assert read_prices("A10=.75") == {"A10": 0.75}
     assert price_of("T4", read_prices("A10=1,0")) == 0
 
 
