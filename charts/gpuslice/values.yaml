@@ -93,8 +93,8 @@ redis:
     secret: redis
 
 dashboard:
-  enabled: false
-  answers: false # It also answers `status` and `why`: quickly, and for users of one namespace.
+  enabled: true # The page, and quick answers to `status` and `why` for the pool's owners.
+  answers: false # Also give users of one namespace the full `why` of their own pods.
   replicas: 1
 
 scaler:

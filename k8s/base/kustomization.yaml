@@ -40,6 +40,8 @@ resources:
   - gc.yaml
   - scheduler.yaml
   - webhook.yaml
+  - dashboard.yaml
+  - answers.yaml
   - admission.yaml
   - network.yaml
   - agent.yaml

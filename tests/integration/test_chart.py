@@ -20,7 +20,7 @@ USUAL = ["aliyun", "tencent"]
 # Each folder of k8s/, and the values that it stands for.
 TWINS = {
     "base": {},
-    "overlays/dashboard": {"dashboard": {"enabled": True}},
+    "overlays/dashboard": {},
     "overlays/gpu-operator": {"platform": "gpu-operator"},
     "overlays/k3s": {"platform": "k3s"} | K3S,
     "overlays/outside-redis": {
@@ -31,9 +31,10 @@ TWINS = {
     },
     "components/autoscaling": {"scaler": {"enabled": True, "placeholders": True}},
     "components/scaler": {"scaler": {"enabled": True}},
-    "components/answers": {"dashboard": {"enabled": True, "answers": True}},
+    "components/answers": {"dashboard": {"answers": True}},
     "components/cert-manager": {"webhook": {"certManager": True}},
-    "components/dashboard": {"dashboard": {"enabled": True}},
+    "components/dashboard": {},
+    "components/no-dashboard": {"dashboard": {"enabled": False}},
     "components/evict": {"agent": {"evict": True}},
     "components/kubernetes-1.30": {"scheduler": {"kubeScheduler": {"image": {"tag": "v1.30.3"}}}},
     "components/limits": {"agent": {"limits": "memory"}},
@@ -101,7 +102,6 @@ async def test_an_overlay_of_ones_own_can_name_the_image_and_the_namespace(progr
     values = {
         "image": {"repository": "example.org/own", "tag": "7"},
         "agent": {"namespace": "mine"},
-        "dashboard": {"enabled": True},
         "dialects": [*USUAL, "hami"],
     }
     built = comparable(text)
@@ -126,7 +126,7 @@ async def test_each_preset_renders_the_same_every_time_and_the_api_server_accept
     bare, platform
 ):
     values = {"platform": platform, "dialects": list(DIALECTS)}
-    values |= {"dashboard": {"enabled": True, "answers": True}}
+    values |= {"dashboard": {"answers": True}}
     values |= {"agent": {"namespace": "kube-system"}, "imagePullSecrets": ["pull"]}
     texts = [
         (await chart.template(values, "--namespace=kube-system", helm=version))[1]
@@ -159,7 +159,7 @@ async def test_the_presets_give_each_platform_what_it_needs():
     assert having(lambda m: "65532" not in json.dumps(m)) == {"openshift"}
     assert having(lambda m: "securitycontextconstraints" in json.dumps(m)) == {"openshift"}
     assert found["gke"]["ConfigMap/agent-settings"]["data"]["GPUSLICE_HANDOVER"] == "devices"
-    for name in ("Deployment/webhook", "NetworkPolicy/ingress"):
+    for name in ("Deployment/webhook", "Deployment/dashboard", "NetworkPolicy/ingress"):
         assert re.findall("9443|10250", json.dumps(found["gke"][name]))[-1:] == ["10250"]
 
 

@@ -346,7 +346,7 @@ async def test_the_page_of_the_manifests_needs_its_rights_and_does_without_names
     lab = await bare.team(mirrored=False, guarantee="T4=1", limit="32Gi")
     await bare.add(node("n1", [16]), claim("data", namespace=lab))
     await bare.add(pod("p", namespace=lab, gpu=1, volumes=mounts("data")))
-    async with installed(bare, "k8s/overlays/dashboard") as installation:
+    async with installed(bare) as installation:
         address = installation.moved["127.0.0.1:9807"] = f"127.0.0.1:{free_port()}"
         await until_ready(await installation.run("dashboard"))
         await page.goto(f"http://{address}/?pod={lab}/p")

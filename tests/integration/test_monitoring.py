@@ -95,8 +95,8 @@ async def test_the_scrape_job_finds_each_service_of_the_manifests_once(world, tm
     job["relabel_configs"].append({"target_label": "__address__", "replacement": here})
 
     async with prometheus(world, tmp_path, job) as query:
-        await eventually(lambda: query("count(up == 1) == 7"))
-        for name in (*SERVICES, "scheduler", "webhook", "agent"):
+        await eventually(lambda: query("count(up == 1) == 8"))
+        for name in (*SERVICES, "scheduler", "webhook", "dashboard", "agent"):
             assert await query(f'up{{service="{name}", instance="{name}"}}') == [1]
 
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import shlex
 import time
+from functools import partial
 
 import aiohttp
 import msgspec
@@ -192,8 +193,29 @@ async def test_with_rights_in_one_namespace_status_and_why_go_as_far_as_they_can
     assert (code, "pass -n NAMESPACE" in complaint) == (1, True)
 
 
-async def test_the_dashboard_answers_each_caller_as_far_as_their_rights_go(bare, proxy, team):
+async def reply_status(url, what, **question):
+    """Of a question that comes from a pod, past the API server."""
+    body = msgspec.json.encode(question)
+    async with aiohttp.request("POST", f"{url}/v1/{what}", data=body) as reply:
+        return reply.status
+
+
+async def test_by_default_the_dashboard_answers_only_those_who_see_all(bare, proxy, team):
     async with answering(bare, proxy) as (home, url):
+        user = through(proxy, await user_of(bare, team, "pods")), f"--installed-in={home}"
+        said = await eventually(lambda: say("why", f"{team}/next", *user))
+        assert ("dashboard.answers" in said, "It fits" in said) == (True, False)
+        mine = await lookup.find(bare.api, team, "mine")
+        assert await reply_status(url, "why", pod=mine.ref, proof=remote.proof_of(mine)) == 403
+
+        binding = "rolebinding", "operators", "--role=see-all", f"--serviceaccount={team}:user"
+        await bare.kubectl("create", "-n", home, *binding)
+        assert "default/secret.0" in await eventually(lambda: say("status", *user))
+        assert "default/secret.0" in await say("why", f"{team}/next", *user)
+
+
+async def test_the_dashboard_answers_each_caller_as_far_as_their_rights_go(bare, proxy, team):
+    async with answering(bare, proxy, users=True) as (home, url):
         user = (
             through(proxy, await user_of(bare, team, "pods")),
             f"--installed-in={home}",
@@ -217,11 +239,7 @@ async def test_the_dashboard_answers_each_caller_as_far_as_their_rights_go(bare,
             "status", "--direct", "-ojson", f"--kubeconfig={bare.cluster.kubeconfig}"
         )
 
-        async def status_of(what, **question):
-            body = msgspec.json.encode(question)
-            async with aiohttp.request("POST", f"{url}/v1/{what}", data=body) as reply:
-                return reply.status
-
+        status_of = partial(reply_status, url)
         mine = await lookup.find(bare.api, team, "mine")
         other = await lookup.find(bare.api, "default", "secret.0")
         assert await status_of("why", pod=mine.ref, proof=remote.proof_of(mine)) == 200

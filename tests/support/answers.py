@@ -14,19 +14,21 @@ from aiohttp import web
 from gpuslice.local.ports import free_port
 from tests.support.world import ROOT
 
-_COMPONENTS = "k8s/components/dashboard/dashboard.yaml", "k8s/components/answers/answers.yaml"
+_BASE, _FOR_USERS = ("base/dashboard.yaml", "base/answers.yaml"), "components/answers/ask.yaml"
 _KINDS = "ServiceAccount", "Secret", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"
 
 
 @asynccontextmanager
-async def answering(world, proxy):
+async def answering(world, proxy, users=False):
     """Yields the namespace that it is installed in, and the URL of its port."""
     home, url = await world.namespace(), f"http://127.0.0.1:{free_port()}"
-    for file in _COMPONENTS:
-        text = (ROOT / file).read_text().replace('namespace: "gpuslice"', f"namespace: {home}")
+    for file in (*_BASE, _FOR_USERS) if users else _BASE:
+        text = (ROOT / "k8s" / file).read_text()
+        text = text.replace('namespace: "gpuslice"', f"namespace: {home}")
         await world.add(*(each for each in yaml.safe_load_all(text) if each["kind"] in _KINDS))
     account = await world.kubeconfig_of(home, "dashboard")
     flags = f"--answers-listen={url.removeprefix('http://')}", f"--namespace={home}"
+    flags += () if users else ("--answers-need-key",)
     await world.start("dashboard", *flags, f"--kubeconfig={account}")
 
     async def relay(forward):

@@ -23,10 +23,9 @@ SHORT_NAMES = {
 _HEADER = "# Written by `make manifests`, from charts/gpuslice/{}. Edit that.\n"
 # A file that is not in k8s/base: its folder, and the values that turn it on.
 _COMPONENTS = {
-    "dashboard.yaml": ("dashboard", {"dashboard": {"enabled": True}}),
     "scaler.yaml": ("scaler", {"scaler": {"enabled": True}}),
     "placeholders.yaml": ("autoscaling", {"scaler": {"enabled": True, "placeholders": True}}),
-    "answers.yaml": ("answers", {"dashboard": {"enabled": True, "answers": True}}),
+    "ask.yaml": ("answers", {"dashboard": {"answers": True}}),
     "certificate.yaml": ("cert-manager", {"webhook": {"certManager": True}}),
 }
 _COMMANDS = {

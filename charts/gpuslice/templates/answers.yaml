@@ -1,11 +1,4 @@
-{{/* What turns the answers on in the dashboard's container. */}}
-{{- define "gpuslice.answersEnv" -}}
-{{- if .Values.dashboard.answers -}}
-- {name: GPUSLICE_ANSWERS_LISTEN, value: "*:9808"}
-- {name: GPUSLICE_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
-{{- end }}
-{{- end }}
-{{- if and .Values.dashboard.enabled .Values.dashboard.answers -}}
+{{- if .Values.dashboard.enabled -}}
 {{- $namespace := .Release.Namespace -}}
 # `gpuslice status` and `why` ask the dashboard here, through the API server's service proxy.
 apiVersion: v1
@@ -13,26 +6,12 @@ kind: Service
 {{ include "gpuslice.metadata" (list "answers" $namespace "dashboard") }}
 spec:
   selector: {app.kubernetes.io/name: gpuslice, app.kubernetes.io/component: dashboard}
-  ports: [{name: answers, port: 9808, protocol: TCP}]
+  ports: [{name: answers, port: 9808, targetPort: answers, protocol: TCP}]
 ---
 # It stays empty. Its UID is the key to answers about all namespaces.
 apiVersion: v1
 kind: Secret
 {{ include "gpuslice.metadata" (list "answers" $namespace "dashboard") }}
----
-# Anyone may ask, but is answered only about a pod that they can read.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-{{ include "gpuslice.metadata" (list "ask" $namespace "") }}
-rules:
-  - {apiGroups: [""], resources: [services/proxy], resourceNames: ["answers:answers"], verbs: [create]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-{{ include "gpuslice.metadata" (list "ask" $namespace "") }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ask}
-subjects:
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 ---
 # Bind this to those who may see all pods.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -40,6 +19,7 @@ kind: Role
 {{ include "gpuslice.metadata" (list "see-all" $namespace "") }}
 rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [answers], verbs: [get]}
+  - {apiGroups: [""], resources: [services/proxy], resourceNames: ["answers:answers"], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -62,17 +42,4 @@ kind: ClusterRoleBinding
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuslice-answers}
 subjects:
   - {kind: ServiceAccount, name: dashboard, namespace: {{ quote $namespace }}}
-{{- if .Values.networkPolicies }}
----
-# From anywhere, since no selector can name the API server.
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-{{ include "gpuslice.metadata" (list "answers" $namespace "dashboard") }}
-spec:
-  podSelector:
-    matchLabels: {app.kubernetes.io/name: gpuslice, app.kubernetes.io/component: dashboard}
-  policyTypes: [Ingress]
-  ingress:
-    - ports: [{port: 9808, protocol: TCP}]
-{{- end }}
 {{- end }}

@@ -1,6 +1,17 @@
+{{/* The answers take the webhook's port number, which the API server is known to reach. */}}
+{{- define "gpuslice.answersPort" -}}
+{{ (include "gpuslice.values" . | fromYaml).webhook.port | int }}
+{{- end }}
+{{- define "gpuslice.answersEnv" -}}
+- {name: GPUSLICE_ANSWERS_LISTEN, value: "*:{{ include "gpuslice.answersPort" . }}"}
+- {name: GPUSLICE_ANSWERS_NEED_KEY, value: {{ not .Values.dashboard.answers | quote }}}
+- {name: GPUSLICE_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+{{- end }}
 {{- if .Values.dashboard.enabled -}}
+{{- $args := list "dashboard" "--page-listen=127.0.0.1:9807" }}
+{{- $ports := printf "- {name: answers, containerPort: %s}" (include "gpuslice.answersPort" .) -}}
 # It has no login, so its page listens on the pod's loopback, where only port-forward reaches it.
-{{ include "gpuslice.service" (dict "root" . "name" "dashboard" "env" (include "gpuslice.answersEnv" .) "args" (list "dashboard" "--page-listen=127.0.0.1:9807")) }}
+{{ include "gpuslice.service" (dict "root" . "name" "dashboard" "args" $args "env" (include "gpuslice.answersEnv" .) "ports" $ports) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

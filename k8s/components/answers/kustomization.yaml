@@ -1,8 +1,7 @@
-# The dashboard, which also answers `gpuslice status` and `why`. Use it in place of ../dashboard.
+# The dashboard gives users of one namespace the full `gpuslice why` of their own pods.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
-components: [../dashboard]
-resources: [answers.yaml]
+resources: [ask.yaml]
 patches:
   - patch: |
       apiVersion: apps/v1
@@ -14,5 +13,4 @@ patches:
             containers:
               - name: gpuslice
                 env:
-                  - {name: GPUSLICE_ANSWERS_LISTEN, value: "*:9808"}
-                  - {name: GPUSLICE_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+                  - {name: GPUSLICE_ANSWERS_NEED_KEY, value: "false"}

@@ -28,6 +28,11 @@ from gpuslice.cli.running import warn
     type=HostPort(),
     help="Also answer `status` and `why` here, each as far as its caller's rights go.",
 )
+@option(
+    "--answers-need-key",
+    is_flag=True,
+    help="Answer only those who may read the Secret `answers`, and not a user about their own pod.",
+)
 @options.namespace("Of the Secret `answers`, whose readers get answers about all namespaces.")
 @kubectl.access()
 @services.service_options(9807)
@@ -44,7 +49,7 @@ def dashboard(**flags: Any) -> None:
         host, port = apart or flags["listen"]
         host = "localhost" if host == "*" else f"[{host}]" if ":" in host else host
         warn(f"Open http://{host}:{port}. Ctrl-C stops it.")
-    answers = flags["answers_listen"], flags["namespace"]
+    answers = flags["answers_listen"], flags["namespace"], flags["answers_need_key"]
     services.serve(
         flags,
         lambda to: board.tasks(to.api, apart) | board.answers(to.api, *answers),

@@ -128,7 +128,7 @@ def source() -> Callable[[Command], Command]:
             type=Name(),
             default="gpuslice",
             metavar="NAMESPACE",
-            help="Where gpuslice runs. Its dashboard answers quickly, if it is set up to.",
+            help="Where gpuslice runs. On a large pool, its dashboard answers sooner.",
         ),
         option("--direct", is_flag=True, help="Read the cluster, and do not ask the dashboard."),
     )

@@ -26,9 +26,9 @@ _LARGEST_QUESTION = 4096
 
 
 class Answers:
-    def __init__(self, api: Api, cache: Cache, home: str) -> None:
+    def __init__(self, api: Api, cache: Cache, home: str, need_key: bool) -> None:
         self._api, self._cache, self._home = api, cache, home
-        self._key = ""
+        self._key, self._need_key = "", need_key
         self._slots = asyncio.Semaphore(_MOST_AT_ONCE)
 
     def tasks(self, listen: Address) -> dict[str, Task]:
@@ -48,6 +48,9 @@ class Answers:
             question = msgspec.json.decode(await request.read(), type=Question)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise web.HTTPBadRequest(text=f"The question cannot be read: {error}\n") from None
+        is_why, sees_all = request.match_info["what"] == "why", _same(question.key, self._key)
+        if not sees_all and (self._need_key or not is_why):
+            raise web.HTTPForbidden
         cache = self._cache
         if cache.problem or not (cache.nodes.listed and cache.pods.listed):
             raise web.HTTPServiceUnavailable(text="The cache is not current.\n")
@@ -55,8 +58,8 @@ class Answers:
             raise web.HTTPTooManyRequests
         try:
             async with self._slots:
-                answer = self._why if request.match_info["what"] == "why" else self._survey
-                body = msgspec.json.encode(await answer(question))
+                answer = self._why(question, sees_all) if is_why else self._survey(question)
+                body = msgspec.json.encode(await answer)
         except (Outage, ApiError) as error:
             log.warning("no answer", error=str(error))
             raise web.HTTPServiceUnavailable from None
@@ -64,19 +67,16 @@ class Answers:
         response.enable_compression()
         return response
 
-    async def _why(self, question: Question) -> object:
+    async def _why(self, question: Question, sees_all: bool) -> object:
         """A wrong proof gets the same reply as a pod that does not exist."""
         ref, pod = question.pod, None
         if ref and ref in self._cache.refs():  # A guess must cost the API server nothing.
             pod = await pods.read(self._api, ref)
         if not (pod and _same(question.proof, remote.proof_of(pod))):
             raise web.HTTPNotFound
-        sees_all = _same(question.key, self._key)
         return await why_from(self._api, self._cache, pod, discreet=not sees_all)
 
     async def _survey(self, question: Question) -> object:
-        if not _same(question.key, self._key):
-            raise web.HTTPForbidden
         async with self._cache.borrowed() as own:
             survey = await surveyed(self._api, own)
         return survey.of_namespace(question.namespace) if question.namespace else survey

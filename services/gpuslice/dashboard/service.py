@@ -42,8 +42,10 @@ class Dashboard:
         checks = {"rights": probe(lambda: rights.require(api, "dashboard", rights.TO_VIEW), 5)}
         return self._state.followers(api) | checks | ({"page": serve_page} if page_listen else {})
 
-    def answers(self, api: Api, listen: Address | None, namespace: str) -> dict[str, Task]:
-        return Answers(api, self._state.cache, namespace).tasks(listen) if listen else {}
+    def answers(
+        self, api: Api, listen: Address | None, namespace: str, need_key: bool
+    ) -> dict[str, Task]:
+        return Answers(api, self._state.cache, namespace, need_key).tasks(listen) if listen else {}
 
     def routes(self) -> list[web.RouteDef]:
         handlers: dict[str, _Handler] = {"/state.json": self._send_state}

@@ -1,20 +1,4 @@
 # Written by `make manifests`, from charts/gpuslice/templates/answers.yaml. Edit that.
-# From anywhere, since no selector can name the API server.
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  name: answers
-  namespace: "gpuslice"
-  labels:
-    app.kubernetes.io/name: gpuslice
-    app.kubernetes.io/component: dashboard
-spec:
-  podSelector:
-    matchLabels: {app.kubernetes.io/name: gpuslice, app.kubernetes.io/component: dashboard}
-  policyTypes: [Ingress]
-  ingress:
-    - ports: [{port: 9808, protocol: TCP}]
----
 # It stays empty. Its UID is the key to answers about all namespaces.
 apiVersion: v1
 kind: Secret
@@ -46,17 +30,6 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuslice
 subjects:
   - {kind: ServiceAccount, name: dashboard, namespace: "gpuslice"}
 ---
-# Anyone may ask, but is answered only about a pod that they can read.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: ask
-  namespace: "gpuslice"
-  labels:
-    app.kubernetes.io/name: gpuslice
-rules:
-  - {apiGroups: [""], resources: [services/proxy], resourceNames: ["answers:answers"], verbs: [create]}
----
 # Bind this to those who may see all pods.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -67,17 +40,7 @@ metadata:
     app.kubernetes.io/name: gpuslice
 rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [answers], verbs: [get]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: ask
-  namespace: "gpuslice"
-  labels:
-    app.kubernetes.io/name: gpuslice
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ask}
-subjects:
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+  - {apiGroups: [""], resources: [services/proxy], resourceNames: ["answers:answers"], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -101,4 +64,4 @@ metadata:
     app.kubernetes.io/component: dashboard
 spec:
   selector: {app.kubernetes.io/name: gpuslice, app.kubernetes.io/component: dashboard}
-  ports: [{name: answers, port: 9808, protocol: TCP}]
+  ports: [{name: answers, port: 9808, targetPort: answers, protocol: TCP}]

@@ -1,0 +1,11 @@
+# Leaves out the dashboard and its answers. `gpuslice status` and `why` then list the cluster.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+
+patches:
+  - target: {name: "(gpuslice-)?(dashboard|answers)|see-all|dashboard-sees-all"}
+    patch: |
+      $patch: delete
+      apiVersion: v1
+      kind: any
+      metadata: {name: any}
