@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from services.limiter.build import headers
@@ -21,6 +22,13 @@ def build(source, library, *more, compiler=("cc",)):
 
 def build_cuda(folder, *more, **how):
     build("cuda.c", folder / "libcuda.so.1", "-isystem", headers(), *more, **how)
+
+
+def install_nvidia_ctk(folder):
+    folder.mkdir(parents=True)
+    stand_in = Path(__file__).with_name("nvidia_ctk.py")
+    (folder / "nvidia-ctk").write_text(f'#!/bin/sh\nexec {sys.executable} -S {stand_in} "$@"\n')
+    (folder / "nvidia-ctk").chmod(0o755)
 
 
 class Gpus:
@@ -91,6 +99,11 @@ class CudaGpus(Gpus):
     def set_kernel_minor(self, index, minor):
         page = f"proc/driver/nvidia/gpus/0000:{index + 1:02x}:00.0/information"
         self.write(page, f"Model: \t\t Tesla T4\nDevice Minor: \t {minor}\n")
+
+    def add_operator(self):
+        """The GPU Operator's toolkit and driver."""
+        install_nvidia_ctk(self.root / "usr/local/nvidia/toolkit")
+        self.write("run/nvidia/driver/usr/lib64/libnvidia-ml.so.1", "")
 
     def set_pid_namespace(self, number):
         (self.root / "proc/self/ns").mkdir(parents=True)

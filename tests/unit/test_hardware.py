@@ -104,6 +104,7 @@ def torch(tmp_path):
 def test_a_good_machine_passes_every_check(gpus, run, torch):
     gpus.reset({"mode": "old"}, {"total": 81920, "reserved": 600, "model": "A100"})
     gpus.set_pid_namespace(4026531836)
+    gpus.add_operator()
     for link in ((0, 1), (0, 1), (1, 0), (1, 0)):
         gpus.report("nvlink", *link)
     done = run("--pace-seconds=0.3", python=(), patience=20, limiter=LIMITER, **torch)
@@ -142,7 +143,7 @@ def test_a_share_that_runs_at_full_speed_fails_the_check_of_the_pace():
 
 def test_without_site_packages_only_the_agents_code_is_left_out(run):
     done = run()
-    assert (done.returncode, done.not_run.keys()) == (0, {"agent", "links", *LIMITS})
+    assert (done.returncode, done.not_run.keys()) == (0, {"agent", "cdi", "links", *LIMITS})
     assert "pip install" in done.not_run["agent"]
 
 
@@ -168,6 +169,17 @@ def test_without_site_packages_only_the_agents_code_is_left_out(run):
 def test_a_broken_assumption_fails_its_check_and_no_other(gpus, run, quirk, check, reason):
     gpus.report("quirk", quirk)
     assert_only_failure(run(), check, reason)
+
+
+@pytest.mark.parametrize(
+    ("quirk", "reason"),
+    [("cdi-without-uuids", "by its UUID"), ("cdi-index-for-minor", "given ['nvidia0']")],
+)
+def test_a_cdi_spec_must_give_each_uuid_its_own_card(gpus, run, quirk, reason):
+    gpus.add_operator()
+    gpus.report("process", 0, 1, 100)  # A busy card, for speed.
+    gpus.report("quirk", quirk)
+    assert_only_failure(run(), "cdi", reason)
 
 
 def test_a_child_that_hangs_is_ended(gpus, run):
