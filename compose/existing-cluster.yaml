@@ -6,7 +6,7 @@
 x-service: &service
   # The host's network reaches a cluster on loopback too, as kind's and k3s's are.
   network_mode: host
-  ports: !reset []
+  ports: !override []
   # A kubeconfig is readable by its owner alone, and Compose cannot know who that is.
   user: "0"
   cap_add: [DAC_OVERRIDE]

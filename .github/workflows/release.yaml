@@ -33,7 +33,6 @@ jobs:
           echo "VERSION=$version" >> "$GITHUB_ENV"
           echo "REGISTRY_HOST=${REGISTRY%%/*}" >> "$GITHUB_ENV"
 
-      - uses: docker/setup-qemu-action@v4
       - uses: docker/setup-buildx-action@v4
       - uses: docker/login-action@v4 # Helm reads Docker's credentials too.
         with:
