@@ -1,6 +1,6 @@
 """The agent on a real kubelet: the time that `Allocate` takes, and its peak memory.
 
-Usage, as root: sh tests/kubelet/sandbox.sh python -m benchmarks.agent
+Usage, as root: sh tests/support/sandbox.sh python -m benchmarks.agent
 """
 
 import asyncio

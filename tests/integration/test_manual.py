@@ -13,7 +13,6 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-import yaml
 
 from gpuslice.local.process import Process
 from tests.support import manual
@@ -72,7 +71,6 @@ def checkout(tmp_path):
     for name, text in OWN_FILES.items():
         (folder / name).write_text(text)
     shutil.copytree(ROOT / "examples", folder / "examples")
-    (folder / "compose").symlink_to(tmp_path / "up")  # Compose leaves its kubeconfig there.
     return folder
 
 
@@ -97,26 +95,11 @@ async def terminal(programs, checkout, tmp_path):
         await up.stop()
 
 
-def with_our_ports(command, probes):
-    """In place of each port that Compose publishes, the address of that service here."""
-    services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
-    names = ("watcher", "allocator", "binder", "gc", "webhook")
-    for name, address in zip(names, probes.split(), strict=True):
-        (published,) = services[name]["ports"]
-        command = command.replace(f" :{published.split(':')[1]}", f" {address}")
-    assert " :" not in command.text
-    return command
-
-
 async def test_every_command_in_the_manual_works_and_prints_what_is_shown(terminal):
     await terminal.run(Command("kubectl create namespace gpuslice"))
     await terminal.run(
         Command("kubectl create rolebinding researcher --clusterrole=edit --user=researcher")
     )
-    doctor = with_our_ports(
-        manual.command("gpuslice doctor --probe *"), terminal.env["GPUSLICE_PROBE"]
-    )
-    assert (await eventually(lambda: terminal.run(doctor))).count("is ready") == 5
     for page in [*FIRST, *(page for page in manual.PAGES if page not in FIRST + LAST), *LAST]:
         user = {"as": "researcher"} if page == "docs/workloads.md" else {}
         await terminal.with_own_kubeconfig(**user).follow(page)

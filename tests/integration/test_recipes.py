@@ -1,14 +1,9 @@
 """The manual's recipes that need a cluster in a certain state, or another program."""
 
-import re
 import shlex
-from pathlib import PurePath
 
-from gpuslice.agent.host import CDI_FOLDERS
-from gpuslice.cli import main
 from tests.support import downloads, manual
 from tests.support.builders import holder, node, pod
-from tests.support.needs import require
 from tests.support.world import eventually
 
 
@@ -76,23 +71,3 @@ async def test_fish_completes_commands(tmp_path):
     script = manual.command("gpuslice completion fish *").text + "; complete -C 'gpuslice unc'"
     fish = manual.Command(shlex.join([str(await downloads.fish()), "--no-config", "-c", script]))
     assert (await manual.Shell(tmp_path).run(fish)).partition("\t")[0] == "uncordon"
-
-
-async def test_ssh_would_forward_the_port_that_the_kubeconfig_is_given(tmp_path):
-    require("ssh")
-    # With -G, ssh prints its settings and connects to nothing.
-    tunnel = manual.command("ssh *").replace("ssh ", "ssh -G -F none ")
-    printed = await manual.Shell(tmp_path).run(tunnel)
-    port, target = re.search(r"^localforward (\d+) \[(.+)\]", printed, re.M).groups()
-    settings = f"--server=https://127.0.0.1:{port} --tls-server-name={target}"
-    assert any(command.text.endswith(settings) for command in manual.on_page("docs/cli.md"))
-
-
-def test_nvidia_ctk_would_read_and_write_where_the_agent_looks():
-    _, *words = shlex.split(manual.command("*/nvidia-ctk *").text)
-    assert words[:2] == ["cdi", "generate"]
-    flags = dict(word.split("=") for word in words[2:])
-    assert flags.keys() == {"--driver-root", "--output"}
-    assert PurePath(flags["--output"].replace("/var/run/", "/run/")).parent in CDI_FOLDERS
-    (driver,) = [flag for flag in main.commands["agent"].params if "--driver-root" in flag.opts]
-    assert flags["--driver-root"] == driver.default

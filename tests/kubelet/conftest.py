@@ -1,6 +1,4 @@
-"""These tests run inside sandbox.sh. tests/integration/test_on_a_kubelet.py starts them."""
-
-import os
+"""These tests run inside sandbox.sh. tests/integration/test_in_a_sandbox.py starts them."""
 
 import pytest
 
@@ -8,9 +6,10 @@ from gpuslice.local import binaries
 from gpuslice.local.cluster import LocalCluster
 from tests.kubelet.machine import Machine
 from tests.kubelet.node import RealNode
+from tests.support import sandbox
 from tests.support.world import World
 
-collect_ignore_glob = [] if os.environ.get("GPUSLICE_TEST_SANDBOX") else ["test_*.py"]
+collect_ignore_glob = [] if sandbox.IS_INSIDE else ["test_*.py"]
 
 
 @pytest.fixture(scope="session")

@@ -36,21 +36,18 @@ def install(gpus, cards, libraries=LIBRARIES):
         node.chmod(0o666)
 
 
-def write_spec(kind, cards):
-    """A CDI spec with these cards by UUID, or with `all` alone for none."""
-
-    def nodes(*names):
-        return [{"path": f"/dev/nvidia{n}", "hostPath": f"{DRIVER}/dev/nvidia{n}"} for n in names]
-
-    devices = {f"GPU-{i}": nodes(i ^ 1) for i in range(cards)} or {"all": nodes(0, 1)}
+def write_management_spec():
+    """The operator's own CDI spec, which names no single card."""
+    names = "nvidiactl", "nvidia0", "nvidia1"
+    nodes = [{"path": f"/dev/{name}", "hostPath": f"{DRIVER}/dev/{name}"} for name in names]
     mount = {"hostPath": str(LIBRARIES), "containerPath": "/driver", "options": ["bind", "ro"]}
     spec = {
         "cdiVersion": "0.5.0",
-        "kind": kind,
-        "devices": [{"name": k, "containerEdits": {"deviceNodes": v}} for k, v in devices.items()],
-        "containerEdits": {"deviceNodes": nodes("ctl"), "mounts": [mount]},
+        "kind": "management.nvidia.com/gpu",
+        "devices": [{"name": "all", "containerEdits": {"deviceNodes": nodes}}],
+        "containerEdits": {"mounts": [mount]},
     }
-    (CDI / f"{kind.replace('/', '-')}.json").write_text(json.dumps(spec))
+    (CDI / "management.json").write_text(json.dumps(spec))
 
 
 def remove():

@@ -10,9 +10,12 @@ from aiohttp import web
 
 from gpuslice.local.ports import free_port
 from gpuslice_core.runtime.service import listening
-from tests.kubelet.node import ADDRESS, CHART_IMAGES
+from tests.kubelet.node import CHART_IMAGES
 from tests.support.proxies import TcpProxy
+from tests.support.sandbox import ADDRESS
 from tests.support.world import ROOT, condition, execute
+
+_MOVED_PORTS = ("http", "https", "answers")
 
 
 def adapt(spec, cluster):
@@ -31,7 +34,9 @@ def adapt(spec, cluster):
             {"name": f"KUBERNETES_SERVICE_{name}", "value": str(value)}
             for name, value in {"HOST": "127.0.0.1", "PORT": cluster.api_port}.items()
         )
-        for port in (p for p in container.get("ports", ()) if p["name"] in ("http", "https")):
+        page = f"127.0.0.1:{free_port()}"
+        container["args"] = [a.replace("127.0.0.1:9807", page) for a in container.get("args", ())]
+        for port in (p for p in container.get("ports", ()) if p["name"] in _MOVED_PORTS):
             old, port["containerPort"] = f"*:{port['containerPort']}", free_port()
             new = f"*:{port['containerPort']}"
             container["args"] = [word.replace(old, new) for word in container["args"]]

@@ -3,18 +3,17 @@
 import hashlib
 import io
 import json
-import os
 import shutil
 import sys
 import tarfile
 from pathlib import Path
 
 from gpuslice.local.binaries import KUBERNETES
+from tests.support.sandbox import ADDRESS, IS_INSIDE
 from tests.support.world import ROOT, eventually, execute
 
 NAME = "gpu-node"
 IMAGE = "test.local/busybox:1"
-ADDRESS = "192.0.2.10"
 REGISTRY = "test.local"
 # Stand-ins under the chart's names. Their programs are this machine's, which a pod must mount.
 CHART_IMAGES = (
@@ -65,7 +64,7 @@ _KUBELET = {
 
 class RealNode:
     def __init__(self, cluster):
-        assert os.environ.get("GPUSLICE_TEST_SANDBOX"), "a kubelet would change the host"
+        assert IS_INSIDE, "a kubelet would change the host"
         self._cluster = cluster
 
     async def start(self):

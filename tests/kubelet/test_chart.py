@@ -95,12 +95,13 @@ async def test_beside_the_gpu_operator_one_command_leads_to_pods_that_share_a_ca
         async with WebhookService(world, NAMESPACE):
             await machine.says("waits for the GPU Operator")
             driver.install(CudaGpus(tmp_path), 2)
-            driver.write_spec("management.nvidia.com/gpu", 0)
+            driver.write_management_spec()
             CONFIG.write_text(driver.OPERATOR)
             (driver.VALIDATIONS / "toolkit-ready").touch()
             await machine.says("2 cards on offer. The handover is env-cdi")
 
             await share_a_card(machine)
+            await ask_as_the_owner(world, release)
             assert f"passed    {NAME}: The pod saw GPU-" in await release.run(SELFTEST)
 
             async def doctor_is_content():
@@ -155,6 +156,16 @@ async def upgrade_and_roll_back(machine, release):
     assert await release.filled_in() == before
 
 
+async def ask_as_the_owner(world, release):
+    """As one who may list nothing: the answer can only come from the default dashboard."""
+    user = await user_of(world, own := await world.namespace(), "pods")
+    grant = manual.command("kubectl * rolebinding * --role=see-all *")
+    await release.run(grant.replace("operators", f"system:serviceaccounts:{own}"))
+    flags = f"--kubeconfig={user}", f"--installed-in={NAMESPACE}"
+    _, said, complaint = await eventually(lambda: gpuslice("status", *flags))
+    assert ("default/stream" in said, complaint) == (True, "")
+
+
 async def ask_through_the_service_proxy(machine):
     """As a user of one namespace, whose pod waits for the card that two others share."""
     world, own = machine.world, {"annotations": {"gpuslice.io/gpus": SECOND}}
@@ -185,7 +196,7 @@ async def turn_limits_on(machine, release):
 
 async def change_the_password_of_redis(release):
     # On the node's network, a second scheduler pod finds its ports taken. The rest would be slow.
-    spared = "scheduler allocator binder webhook"
+    spared = "scheduler allocator binder webhook dashboard"
     await release.run(manual.Command(f"kubectl -n gpuslice delete deployment {spared}"))
     (old, _), _ = await release.filled_in()
     await release.run(manual.command("kubectl * patch secret redis *"))

@@ -9,7 +9,9 @@ import pytest
 from tests.kubelet import driver
 from tests.kubelet.node import NAME
 from tests.kubelet.nvidia_runtime import CONFIG
+from tests.support import manual
 from tests.support.builders import RUNTIME_CLASS
+from tests.support.gpus import install_nvidia_ctk
 from tests.support.world import cards, doctor, eventually, gpuslice
 
 MOUNTS = "/var/run/nvidia-container-devices"
@@ -72,13 +74,18 @@ async def test_under_nvidias_runtime_the_agent_picks_the_form_that_the_toolkit_t
 
 async def test_containerd_itself_adds_a_card_of_any_cdi_kind_once_a_spec_names_it(machine, host):
     driver.install(machine.gpus, 2)
-    driver.write_spec("management.nvidia.com/gpu", 0)  # All that the operator writes in NRI mode.
+    driver.write_management_spec()  # All that the operator writes in NRI mode.
     await machine.start_agent(
         f"--host-root={host}", "--handover=cdi", says="nvidia-ctk cdi generate"
     )
     assert not any(card["healthy"] for card in (await machine.cards()).values())
 
-    driver.write_spec("example.com/card", 2)
+    install_nvidia_ctk(host / "toolkit")
+    generate = manual.command("*/nvidia-ctk *").replace("/usr/local/nvidia/", "./")
+    await manual.Shell(host, **machine.gpus.env).run(generate)
+    await machine.says("is cdi of the kind nvidia.com/gpu")
+    spec = driver.CDI / "nvidia.yaml"
+    spec.write_text(spec.read_text().replace("nvidia.com/gpu", "example.com/card"))
     await machine.says("is cdi of the kind example.com/card")
     env, files = await second_card(machine)
     assert env["NVIDIA_VISIBLE_DEVICES"] == "void"

@@ -1,10 +1,14 @@
-"""What the tests take from conda-forge. `python -m tests.support.downloads` fetches it ahead."""
+"""What the tests take from conda-forge. `python -m tests.support.downloads` fetches all ahead."""
 
 import asyncio
 
 from gpuslice.local import binaries
+from tests.support import ingredients
 
 HELM_3, HELM_4 = "3.19.0", "4.2.0"
+# The oldest that the manual allows, and a current one. That one cannot build here: it refuses
+# conda-forge's buildx, which does not know its own version.
+COMPOSE_2, COMPOSE_5 = "2.32.4", "5.5.1"
 OLDEST, SUPPORTED = "1.24.3", ("1.30.3", "1.31.4")  # Of Kubernetes, beside the local cluster's.
 
 
@@ -25,8 +29,8 @@ async def prometheus():
     return await binaries.install("prometheus", ("prometheus==2.34.0",)) / "prometheus"
 
 
-async def compose():
-    folder = await binaries.install("docker-compose", ("docker-compose==5.5.1",))
+async def compose(version=COMPOSE_5):
+    folder = await binaries.install(f"compose-{version[0]}", (f"docker-compose=={version}",))
     return next(path for path in folder.parent.rglob("docker-compose") if path.is_file())
 
 
@@ -48,6 +52,8 @@ async def _everything():
     for download in (binaries.find, helm, prometheus, compose, actionlint, real_cuda, buildx, fish):
         await download()
     await helm(HELM_3)
+    await compose(COMPOSE_2)
+    await ingredients.fetch()
     for version in (OLDEST, *SUPPORTED):
         await kubernetes(version)
 

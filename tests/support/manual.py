@@ -19,13 +19,6 @@ PAGES = {
     for path in sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
 }
 LOCAL = ("gpuslice ", "kubectl ", "export ", "unset ", "eval ")  # What test_manual.py can run.
-# A test asks for each of these too, but can only check how it is written.
-NOT_RUN = {
-    "docker buildx *": "It needs a Docker engine, and pushes to a registry.",
-    "*docker compose *": "It needs a Docker engine, and pulls images.",
-    "*/nvidia-ctk *": "It needs a node with NVIDIA's driver and toolkit.",
-    "ssh *": "It needs a bastion host.",
-}
 
 _BLOCK = re.compile(r"^ *```(sh|bash|shell|console)\n(.*?)^ *```", re.M | re.S)
 _SH_COMMAND = re.compile(r"^ *([^#\s][^\n]*<<EOF\n.*?^EOF$|[^#\s][^\n]*)", re.M | re.S)

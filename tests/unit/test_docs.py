@@ -56,11 +56,6 @@ def test_every_command_that_a_local_cluster_cannot_run_is_taken_by_another_test(
     assert [text for text in left if not text.startswith(manual.LOCAL)] == []
 
 
-def test_every_command_that_is_not_run_is_in_the_manual_and_is_checked():
-    for pattern in manual.NOT_RUN:
-        assert set(manual.commands(pattern)) <= manual.taken()
-
-
 def test_commands_in_running_text_have_such_flags():
     named = [span for text in manual.PAGES.values() for span in re.findall(r"`(.+?)`", text)]
     for text in named:

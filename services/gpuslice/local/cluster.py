@@ -24,8 +24,11 @@ from gpuslice_core.kube.errors import ApiError
 class LocalCluster:
     """Entering starts the control plane and Redis, empty. Leaving ends all that was started."""
 
-    def __init__(self, folder: Path, binaries: Path, *, controllers: str = "*") -> None:
-        self._controllers = controllers
+    def __init__(
+        self, folder: Path, binaries: Path, *, controllers: str = "*", hosts: Sequence[str] = ()
+    ) -> None:
+        """`hosts` are further names in the API server's certificate."""
+        self._controllers, self._hosts = controllers, hosts
         self.folder, self.binaries = folder.resolve(), binaries
         self.logs = self.folder / "gpuslice-logs"
         self.data = self.folder / "gpuslice-data"
@@ -153,7 +156,7 @@ class LocalCluster:
         self._cleanup.callback(shutil.rmtree, self.data, ignore_errors=True)
 
     async def _start_control_plane(self) -> None:
-        self.pki.create()
+        self.pki.create(self._hosts)
         self.pki.write_kubeconfig(self.kubeconfig, self.server)
         etcd_port = free_port()
         self.run("redis", "redis-server", commands.redis(self.data, self.redis_port))

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Runs a command where a kubelet can change nothing on the host: in new namespaces of every kind
-# but user, with only loopback, private system folders, and a child of our own cgroups.
+# Runs a command where a kubelet or a Docker engine can change nothing on the host: in new namespaces
+# of every kind but user, with only loopback, private system folders, and a child of our own cgroups.
 set -eu
 
 if [ "$1" != --inside ]; then
