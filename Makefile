@@ -47,8 +47,10 @@ protos: install
 
 install: .venv/installed
 
+# pip comes first, since the one that Python 3.11 brings takes three times as long to find wheels.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[local,dev]'
 	touch $@
 

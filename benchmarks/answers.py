@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import resource
 import statistics
+import sys
 import time
 
 from benchmarks.rig import cpu_seconds, create, empty_world
@@ -11,7 +12,7 @@ from gpuslice.cli.render import aligned
 from tests.support.answers import answering
 from tests.support.builders import holder, node, pod
 from tests.support.proxies import ApiProxy
-from tests.support.world import gpuslice
+from tests.support.world import execute
 
 COMMANDS = {"status": ["status"], "why, waiting": ["why", "w"], "why, bound": ["why", "h0"]}
 
@@ -27,7 +28,7 @@ async def medians(world, arguments, runs):
     samples = []
     for _ in range(runs):
         before = clocks()
-        _, _, complaint = await gpuslice(*arguments)
+        _, _, complaint = await execute(sys.executable, "-m", "gpuslice", *arguments)
         assert not complaint, complaint
         samples.append([end - start for start, end in zip(before, clocks(), strict=True)])
     return [f"{statistics.median(each):.2f}" for each in zip(*samples, strict=True)]

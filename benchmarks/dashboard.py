@@ -10,7 +10,6 @@ from benchmarks.rig import create, empty_world
 from tests.support.browser import chromium
 from tests.support.builders import holder, node, pod
 from tests.support.replays import memory_mb
-from tests.support.world import gpuslice
 
 # From a click on a link to the frame after the one that shows its view.
 FOLLOW = """async ([query, title]) => {
@@ -44,7 +43,6 @@ async def median_of_five(step):
 
 async def measure(world, page):
     dashboard = await world.start("dashboard")
-    access = f"--kubeconfig={world.cluster.kubeconfig}"
 
     async def load(_):
         await page.goto(f"http://127.0.0.1:{dashboard.port}/")
@@ -60,8 +58,6 @@ async def measure(world, page):
         "seconds from a new pod to the page": await median_of_five(change),
         "ms to open": {view[0]: round(await page.evaluate(FOLLOW, view)) for view in VIEWS.items()},
         "peak MB": round(memory_mb(dashboard.pid)),
-        "seconds for status": await median_of_five(lambda _: gpuslice("status", access)),
-        "seconds for why": await median_of_five(lambda _: gpuslice("why", "w0", access)),
     }
 
 

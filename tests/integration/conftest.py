@@ -4,10 +4,9 @@ from pathlib import Path
 import pytest
 
 from gpuslice.local import binaries
-from gpuslice.local.cluster import LocalCluster
 from tests.support import downloads
 from tests.support.proxies import ApiProxy
-from tests.support.world import USUAL, World
+from tests.support.world import USUAL, ForkingCluster, World
 
 
 def pytest_collection_modifyitems(items):
@@ -30,7 +29,7 @@ async def programs():
 async def shared_world(programs, tmp_path_factory):
     # Without Kubernetes' own pod GC, a pod that goes was removed by ours.
     folder = tmp_path_factory.mktemp("cluster")
-    async with LocalCluster(folder, programs, controllers="*,-podgc") as cluster:
+    async with ForkingCluster(folder, programs, controllers="*,-podgc") as cluster:
         world = World(cluster)
         yield world
         await world.close()
@@ -69,7 +68,7 @@ async def proxy(shared_world):
 @pytest.fixture
 async def old_world(tmp_path):
     """Kubernetes 1.24, with all services."""
-    async with LocalCluster(tmp_path, await downloads.kubernetes(downloads.OLDEST)) as cluster:
+    async with ForkingCluster(tmp_path, await downloads.kubernetes(downloads.OLDEST)) as cluster:
         world = World(cluster)
         await world.begin(USUAL)
         yield world

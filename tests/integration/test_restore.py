@@ -5,16 +5,15 @@ import shutil
 import aiohttp
 import pytest
 
-from gpuslice.local.cluster import LocalCluster
 from tests.support.builders import node, pod
-from tests.support.world import USUAL, World, cards, eventually
+from tests.support.world import USUAL, ForkingCluster, World, cards, eventually
 
 CONTROL_PLANE = ("etcd", "kube-apiserver")
 
 
 @pytest.fixture
 async def own_world(programs, tmp_path):
-    async with LocalCluster(tmp_path, programs) as cluster:
+    async with ForkingCluster(tmp_path, programs) as cluster:
         await (world := World(cluster)).stop("kube-controller-manager")
         yield world
         await world.close()

@@ -3,18 +3,18 @@
 import pytest
 
 from gpuslice.local.binaries import KUBERNETES
-from gpuslice.local.cluster import LocalCluster, until_ready
+from gpuslice.local.cluster import until_ready
 from tests.support import chart, downloads
 from tests.support.builders import anti_affinity, node, pod
 from tests.support.installation import Installation
-from tests.support.world import World, cards, doctor, eventually
+from tests.support.world import ForkingCluster, World, cards, doctor, eventually
 
 NO_LEADER = "No kube-scheduler holds the lease"
 
 
 @pytest.fixture
 async def cluster_of(programs, tmp_path, version):
-    async with LocalCluster(tmp_path, await downloads.kubernetes(version)) as cluster:
+    async with ForkingCluster(tmp_path, await downloads.kubernetes(version)) as cluster:
         yield (world := World(cluster))
         await world.close()
 

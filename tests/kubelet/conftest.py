@@ -3,11 +3,10 @@
 import pytest
 
 from gpuslice.local import binaries
-from gpuslice.local.cluster import LocalCluster
 from tests.kubelet.machine import Machine
 from tests.kubelet.node import RealNode
 from tests.support import sandbox
-from tests.support.world import World
+from tests.support.world import ForkingCluster, World
 
 collect_ignore_glob = [] if sandbox.IS_INSIDE else ["test_*.py"]
 
@@ -15,7 +14,7 @@ collect_ignore_glob = [] if sandbox.IS_INSIDE else ["test_*.py"]
 @pytest.fixture(scope="session")
 async def shared_machine(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kubelet")
-    async with LocalCluster(folder, await binaries.find()) as cluster:
+    async with ForkingCluster(folder, await binaries.find()) as cluster:
         await RealNode(cluster).start()
         await cluster.start_services(
             {"watcher": (), "allocator": ["--policy=binpack"], "binder": ()}

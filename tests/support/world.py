@@ -3,8 +3,8 @@
 import asyncio
 import inspect
 import json
+import os
 import secrets
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,12 +12,12 @@ from pathlib import Path
 import redis.asyncio
 
 from gpuslice.local import lanes
-from gpuslice.local.cluster import readiness, until_ready
+from gpuslice.local.cluster import LocalCluster, readiness, until_ready
 from gpuslice_core.bus.store import RedisSettings, Store
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube import rights
 from gpuslice_core.kube.errors import NotFound, Refused
-from tests.support import builders, checker
+from tests.support import builders, checker, forking
 
 ROOT = Path(__file__).parents[2]
 USUAL = {
@@ -55,8 +55,12 @@ async def execute(*command, env=None, stdin=None, check=True):
     return process.returncode, out.decode(), err.decode()
 
 
-async def gpuslice(*arguments, **settings):
-    return await execute(sys.executable, "-m", "gpuslice", *arguments, **settings)
+async def gpuslice(*arguments, env=os.environ, check=True):
+    if not forking.can_fork(env):
+        return await execute(*forking.COMMAND, *arguments, env=env, check=check)
+    status, out, err = await forking.run(arguments, env)
+    assert not (check and status), err + out
+    return status, out, err
 
 
 async def doctor(*flags):
@@ -92,6 +96,10 @@ def condition(pod, kind):
 
 def cards(pod, container="main"):
     return [share["uuid"] for share in checker.assignment(pod).get(container, [])]
+
+
+class ForkingCluster(LocalCluster):
+    process_type = forking.ForkedProcess
 
 
 class World:

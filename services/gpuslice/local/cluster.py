@@ -24,6 +24,8 @@ from gpuslice_core.kube.errors import ApiError
 class LocalCluster:
     """Entering starts the control plane and Redis, empty. Leaving ends all that was started."""
 
+    process_type = Process
+
     def __init__(
         self, folder: Path, binaries: Path, *, controllers: str = "*", hosts: Sequence[str] = ()
     ) -> None:
@@ -128,8 +130,9 @@ class LocalCluster:
     ) -> Process:
         if old := self.processes.pop(name, None):
             old.kill()
+        log = self.logs / f"{name}.log"
         try:
-            process = Process(name, command, self.logs / f"{name}.log", port=port, env=env)
+            process = self.process_type(name, command, log, port=port, env=env)
         except OSError as error:
             raise InputError(f"Cannot run {command[0]}: {error.strerror}") from None
         self.processes[name] = process
