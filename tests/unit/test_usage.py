@@ -11,6 +11,7 @@ from aiohttp import web
 from prometheus_client import REGISTRY
 
 from gpuslice.allocator.booked import BookedSeconds
+from gpuslice.cli import main
 from gpuslice.local.pki import Pki
 from gpuslice.local.ports import free_port
 from gpuslice.usage.period import read_month, read_zone
@@ -141,6 +142,23 @@ def test_a_price_names_a_model_whatever_separates_its_words():
 def test_bad_input_is_named(read, words):
     with pytest.raises(InputError, match=words):
         read()
+
+
+@pytest.mark.parametrize(
+    ("given", "warned"),
+    [
+        (["H100=2,50"], True),
+        (["A10=1.5,H100=2,50"], True),
+        (["H100=2.50,1"], False),
+        (["H100=2,1.00"], False),
+        (["H100=2", "50"], False),
+    ],
+)
+def test_a_price_that_may_have_a_decimal_comma_is_warned_of(capsys, given, warned):
+    main.commands["usage"].make_context(
+        "usage", ["--prometheus-url=x", *(f"--price={each}" for each in given)]
+    )
+    assert ("write H100=2.50" in capsys.readouterr().err) == warned
 
 
 def test_names_stay_text_in_a_spreadsheet():

@@ -1,15 +1,19 @@
 """Flags that several commands share."""
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
+from gpuslice.cli.running import warn
 from gpuslice_core.errors import InputError
 from gpuslice_core.model.duration import read_seconds
 from gpuslice_core.model.text import NAME_RULE, is_name
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+_DECIMAL_COMMA = re.compile(r"(?<![^,])([^,=]+)=(\d+),(\d+)(?![^,])")
 
 
 def option(flag: str, *more: str, **settings: Any) -> Callable[[Command], Command]:
@@ -107,9 +111,16 @@ def prices(meaning: str) -> Callable[[Command], Command]:
         from gpuslice_core.model.prices import read_prices
 
         try:
-            return read_prices(",".join(given))
+            found = read_prices(",".join(given))
         except InputError as error:
             raise click.BadParameter(str(error)) from error
+        for comma in filter(None, map(_DECIMAL_COMMA.search, given)):
+            name, whole, rest = comma.groups()
+            warn(
+                f"--price reads {comma[0]} as {whole} for {name}, and {rest} for all other models. "
+                f"For decimals, write {name}={whole}.{rest}."
+            )
+        return found
 
     return option(
         "--price", metavar="PRICES", multiple=True, callback=read, help=f"{meaning} Repeatable."
