@@ -7,3 +7,8 @@ class InputError(ValueError):
 
 class Outage(Exception):
     """Something that we depend on is missing or misconfigured. Say so, wait and try again."""
+
+
+def first(error: BaseException) -> BaseException:
+    """The first that is no group."""
+    return first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

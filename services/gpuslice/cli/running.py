@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from gpuslice_core.errors import InputError, Outage
+from gpuslice_core.errors import InputError, Outage, first
 from gpuslice_core.model.text import plain
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def run_until_stopped(main: Coroutine[Any, Any, None]) -> None:
 def _until_signalled(main: Coroutine[Any, Any, _Result]) -> "Task[_Result]":
     import uvloop
 
-    from gpuslice_core.runtime.service import first, until_signalled
+    from gpuslice_core.runtime.signals import until_signalled
 
     # Caches hold many objects and make few cycles. By default, collecting takes much of a load.
     gc.set_threshold(50_000, 20, 20)

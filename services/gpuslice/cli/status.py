@@ -32,7 +32,6 @@ def status(watch: bool, output: str, **flags: Any) -> None:
 
     from gpuslice.cli.survey import follow, remote_for, survey
     from gpuslice_core.kube.errors import Denied, Unauthenticated
-    from gpuslice_core.runtime import logs
 
     namespace = kubectl.narrowed_to(flags)
     view = _View(Console(), output, namespace)
@@ -41,6 +40,8 @@ def status(watch: bool, output: str, **flags: Any) -> None:
         async with connect.api(flags) as api:
             if not watch:
                 return view.print(await survey(api, namespace, remote_for(api, flags)))
+            from gpuslice_core.runtime import logs
+
             logs.configure("status", "error", "text")
             with ExitStack() as stack:
                 live = view.console.is_terminal and output in ("text", "wide")

@@ -1,6 +1,6 @@
 """Surveying the cluster for a command: once, or each time that it changes.
 
-The cache is imported late: an answer from the dashboard needs neither it nor numpy.
+The cache is imported late: an answer from the dashboard needs neither it, numpy nor a server.
 """
 
 import asyncio
@@ -13,7 +13,6 @@ from gpuslice.survey.views import Survey
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import Denied, Unauthenticated
 from gpuslice_core.model.text import plain
-from gpuslice_core.runtime import service
 from gpuslice_core.runtime.timing import Every
 
 if TYPE_CHECKING:
@@ -41,6 +40,7 @@ async def survey(api: Api, namespace: str = "", remote: Remote | None = None) ->
 async def follow(api: Api, show: Callable[[Survey, str], None], namespace: str = "") -> None:
     """`show` also gets the reason why the survey is out of date, while it is."""
     from gpuslice.survey import status
+    from gpuslice_core.runtime import service
 
     cache = await _taken(api, namespace)
     found = _scoped(await status.surveyed(api, cache), namespace)

@@ -11,7 +11,7 @@ from prometheus_client import Counter
 
 from gpuslice.gc.settings import Settings
 from gpuslice_core.bus.store import Store
-from gpuslice_core.errors import Outage
+from gpuslice_core.errors import Outage, first
 from gpuslice_core.kube import events, listing, nodes, pods
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError, Conflict, Denied, NotFound, Refused, Unavailable
@@ -19,7 +19,6 @@ from gpuslice_core.kube.retry import retrying
 from gpuslice_core.ledger import queries
 from gpuslice_core.model.objects import PodObject
 from gpuslice_core.runtime.metrics import start_at_zero
-from gpuslice_core.runtime.service import first
 
 log = structlog.get_logger()
 CLEANED = Counter("gpuslice_cleaned_pods", "Pods force-deleted, by cause.", ["cause"])

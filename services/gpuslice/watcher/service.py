@@ -12,7 +12,7 @@ from gpuslice.watcher import mirror
 from gpuslice.watcher.groups import Groups
 from gpuslice.watcher.rebuild import clear_the_ground
 from gpuslice_core.bus.store import Store
-from gpuslice_core.errors import Outage
+from gpuslice_core.errors import Outage, first
 from gpuslice_core.kube import listing, rights
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError, Denied
@@ -20,7 +20,7 @@ from gpuslice_core.kube.listing import Reflector
 from gpuslice_core.ledger.lease import TERM, WatcherLease
 from gpuslice_core.model.objects import Object
 from gpuslice_core.runtime.health import Pulse
-from gpuslice_core.runtime.service import Task, first, probe
+from gpuslice_core.runtime.service import Task, probe
 
 log = structlog.get_logger()
 LEADING = Gauge("gpuslice_watcher_leading", "1 while this watcher holds the lease.")

@@ -2,16 +2,14 @@
 
 import asyncio
 import random
-import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
 from ssl import SSLContext
-from typing import Any, TypeVar
 
 import structlog
 from aiohttp import web
 
-from gpuslice_core.errors import InputError, Outage
+from gpuslice_core.errors import InputError, Outage, first
 from gpuslice_core.runtime import health
 from gpuslice_core.runtime.health import Pulse
 
@@ -19,7 +17,6 @@ log = structlog.get_logger()
 
 Task = Callable[[Pulse], Awaitable[None]]
 Address = tuple[str, int]
-_Result = TypeVar("_Result")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.5
 
@@ -96,23 +93,6 @@ async def until_done(step: Callable[[], Awaitable[None]]) -> None:
         await asyncio.sleep(_LONGEST_PAUSE)
 
 
-async def until_signalled(main: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
-    """Run `main` to its end, cancelling it once on SIGTERM, SIGINT or SIGHUP."""
-    task = asyncio.create_task(main)
-
-    def stop() -> None:
-        if not task.cancelling():  # A second Ctrl-C must not cut the clean-up short.
-            task.cancel()
-
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        under_nohup = number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN
-        if not under_nohup:
-            asyncio.get_running_loop().add_signal_handler(number, stop)
-    with suppress(asyncio.CancelledError):
-        await task
-    return task
-
-
 async def _restarting(task: Task, pulse: Pulse) -> None:
     pause = _FIRST_PAUSE
     while True:
@@ -129,7 +109,3 @@ async def _restarting(task: Task, pulse: Pulse) -> None:
         if (current := asyncio.current_task()) and current.cancelling():
             raise asyncio.CancelledError  # Also if an outage at the same moment had swallowed it.
         await asyncio.sleep(pause * random.uniform(0.7, 1))
-
-
-def first(error: BaseException) -> BaseException:
-    return first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
