@@ -95,6 +95,7 @@ redis:
 dashboard:
   enabled: true # The page, and quick answers to `status` and `why` for the pool's owners.
   answers: false # Also give users of one namespace the full `why` of their own pods.
+  answersPort: null # The API server must be able to reach it.
   replicas: 1
 
 scaler:

@@ -1,4 +1,20 @@
 # Written by `make manifests`, from charts/gpuslice/templates/answers.yaml. Edit that.
+# From anywhere, since no selector can name the API server.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: answers
+  namespace: "gpuslice"
+  labels:
+    app.kubernetes.io/name: gpuslice
+    app.kubernetes.io/component: dashboard
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: gpuslice, app.kubernetes.io/component: dashboard}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 9808, protocol: TCP}]
+---
 # It stays empty. Its UID is the key to answers about all namespaces.
 apiVersion: v1
 kind: Secret

@@ -96,12 +96,11 @@ spec:
             - configMapRef: {name: settings}
           env:
             - {name: GPUSLICE_LISTEN, value: "*:9800"}
-            - {name: GPUSLICE_ANSWERS_LISTEN, value: "*:9443"}
-            - {name: GPUSLICE_ANSWERS_NEED_KEY, value: "true"}
+            - {name: GPUSLICE_KEYED_ANSWERS_LISTEN, value: "*:9808"}
             - {name: GPUSLICE_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           ports:
             - {name: http, containerPort: 9800}
-            - {name: answers, containerPort: 9443}
+            - {name: answers, containerPort: 9808}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2

@@ -1,5 +1,5 @@
 # Written by `make manifests`, from charts/gpuslice/templates/network.yaml. Edit that.
-# Into our pods, only health, metrics, the webhook and the dashboard's answers are open.
+# Into our pods, only health, metrics and the webhook are open.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -159,8 +159,21 @@ async def test_the_presets_give_each_platform_what_it_needs():
     assert having(lambda m: "65532" not in json.dumps(m)) == {"openshift"}
     assert having(lambda m: "securitycontextconstraints" in json.dumps(m)) == {"openshift"}
     assert found["gke"]["ConfigMap/agent-settings"]["data"]["GPUSLICE_HANDOVER"] == "devices"
-    for name in ("Deployment/webhook", "Deployment/dashboard", "NetworkPolicy/ingress"):
+    for name in ("Deployment/webhook", "NetworkPolicy/ingress"):
         assert re.findall("9443|10250", json.dumps(found["gke"][name]))[-1:] == ["10250"]
+    for platform, port in {"generic": "9808", "gke": "10250", "eks": "9443"}.items():
+        texts = json.dumps(found[platform]["Deployment/dashboard"])
+        texts += json.dumps(found[platform]["NetworkPolicy/answers"])
+        assert re.findall(r"\b(?:9443|9808|10250)\b", texts) == [port] * 3
+
+
+@pytest.mark.parametrize("values", [{}, {"dashboard": {"answers": True}}], ids=["default", "open"])
+async def test_only_dashboard_answers_opens_the_answers_to_every_user(values):
+    found = await chart.render(values)
+    (dashboard,) = pod_spec(found, "Deployment/dashboard")["containers"]
+    names = {variable["name"] for variable in dashboard["env"]}
+    assert "GPUSLICE_KEYED_ANSWERS_LISTEN" in names
+    assert ("GPUSLICE_ANSWERS_LISTEN" in names) == ("RoleBinding/ask" in found) == bool(values)
 
 
 async def test_a_value_wins_over_its_preset_even_if_it_is_empty_or_false():

@@ -358,8 +358,9 @@ async def test_the_page_of_the_manifests_needs_its_rights_and_does_without_names
 
         reading = {"apiGroups": [""], "resources": ["nodes", "pods", "events"]}
         rules = {"rules": [reading | {"verbs": ["list", "watch"]}]}
-        role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/gpuslice-dashboard"
-        await bare.call("PATCH", role, rules)
+        roles = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
+        for role in ("gpuslice-dashboard", "gpuslice-answers"):
+            await bare.call("PATCH", f"{roles}/{role}", rules)
         await until_ready(await installation.run("dashboard"))
         await link(page, "Overview").click()
         await expect(page.get_by_role("alert")).to_contain_text("Teams are not shown")

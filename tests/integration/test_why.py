@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import shlex
 import time
 from functools import partial
@@ -208,10 +209,25 @@ async def test_by_default_the_dashboard_answers_only_those_who_see_all(bare, pro
         mine = await lookup.find(bare.api, team, "mine")
         assert await reply_status(url, "why", pod=mine.ref, proof=remote.proof_of(mine)) == 403
 
+        # One who may ask, but has no key, is refused without a warning of an outage.
+        rule = "--verb=create", "--resource=services/proxy"
+        await bare.kubectl("create", "-n", home, "role", "ask", *rule)
+        asking = "rolebinding", "ask", "--role=ask", f"--serviceaccount={team}:user"
+        await bare.kubectl("create", "-n", home, *asking)
+        may = "auth", "can-i", "-n", home, "create", "services", "--subresource=proxy"
+        await eventually(lambda: bare.kubectl(*may, f"--as=system:serviceaccount:{team}:user"))
+        assert (await gpuslice("why", f"{team}/next", *user))[1:] == (said, "")
+
         binding = "rolebinding", "operators", "--role=see-all", f"--serviceaccount={team}:user"
         await bare.kubectl("create", "-n", home, *binding)
         assert "default/secret.0" in await eventually(lambda: say("status", *user))
-        assert "default/secret.0" in await say("why", f"{team}/next", *user)
+        # Loading what only a listing or a service needs would take longer than the answer.
+        env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+        for command in (["status"], ["why", f"{team}/next"]):
+            _, said, imports = await gpuslice(*command, *user, env=env)
+            assert "default/secret.0" in said
+            libraries = {"aiohttp", "aiohttp.web", "numpy"} & {*imports.split()}
+            assert libraries == {"aiohttp"}
 
 
 async def test_the_dashboard_answers_each_caller_as_far_as_their_rights_go(bare, proxy, team):

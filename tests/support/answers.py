@@ -27,9 +27,8 @@ async def answering(world, proxy, users=False):
         text = text.replace('namespace: "gpuslice"', f"namespace: {home}")
         await world.add(*(each for each in yaml.safe_load_all(text) if each["kind"] in _KINDS))
     account = await world.kubeconfig_of(home, "dashboard")
-    flags = f"--answers-listen={url.removeprefix('http://')}", f"--namespace={home}"
-    flags += () if users else ("--answers-need-key",)
-    await world.start("dashboard", *flags, f"--kubeconfig={account}")
+    listen = f"--{'' if users else 'keyed-'}answers-listen={url.removeprefix('http://')}"
+    await world.start("dashboard", listen, f"--namespace={home}", f"--kubeconfig={account}")
 
     async def relay(forward):
         if (judged := await forward()).status != 404:

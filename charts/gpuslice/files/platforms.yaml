@@ -4,6 +4,7 @@ generic:
   gpuTolerations: ["nvidia.com/gpu:NoSchedule"]
   fixedUser: true
   webhook: {port: 9443}
+  dashboard: {answersPort: 9808}
   agent: {handover: auto, privileged: false, nodeSelector: {}, limitsDir: /var/lib/gpuslice}
 
 # The operator does not make NVIDIA's runtime the default, and its driver may come after the agent.
@@ -31,6 +32,7 @@ k3s:
 # There is no NVIDIA runtime, and a private control plane reaches pods on 443 and 10250 only.
 gke:
   webhook: {port: 10250}
+  dashboard: {answersPort: 10250}
   agent:
     handover: devices
     limitsDir: /home/kubernetes/bin/gpuslice # Container-Optimized OS mounts /var noexec.
@@ -38,7 +40,9 @@ gke:
     nodeSelector: {gke-no-default-nvidia-gpu-device-plugin: "true"}
 
 # Bottlerocket's toolkit gives the driver to privileged containers only. No label marks all GPU nodes.
+# Security groups that let the control plane reach only a few ports tend to include the webhook's.
 eks:
+  dashboard: {answersPort: 9443}
   agent: {privileged: true}
 
 # NVIDIA's runtime is the default there. Microsoft's guide taints GPU pools sku=gpu.

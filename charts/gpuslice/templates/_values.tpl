@@ -4,7 +4,7 @@
 {{- $presets := .Files.Get "files/platforms.yaml" | fromYaml }}
 {{- range $preset := list (get $presets .Values.platform) $presets.generic }}
   {{- include "gpuslice.fill" (list $values $preset) }}
-  {{- range $part := list "agent" "webhook" }}
+  {{- range $part := list "agent" "dashboard" "webhook" }}
     {{- include "gpuslice.fill" (list (get $values $part) (get $preset $part | default dict)) }}
   {{- end }}
 {{- end }}

@@ -42,4 +42,17 @@ kind: ClusterRoleBinding
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuslice-answers}
 subjects:
   - {kind: ServiceAccount, name: dashboard, namespace: {{ quote $namespace }}}
+{{- if .Values.networkPolicies }}
+---
+# From anywhere, since no selector can name the API server.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+{{ include "gpuslice.metadata" (list "answers" $namespace "dashboard") }}
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: gpuslice, app.kubernetes.io/component: dashboard}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: {{ include "gpuslice.answersPort" . }}, protocol: TCP}]
+{{- end }}
 {{- end }}

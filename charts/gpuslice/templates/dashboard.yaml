@@ -1,10 +1,12 @@
-{{/* The answers take the webhook's port number, which the API server is known to reach. */}}
 {{- define "gpuslice.answersPort" -}}
-{{ (include "gpuslice.values" . | fromYaml).webhook.port | int }}
+{{ (include "gpuslice.values" . | fromYaml).dashboard.answersPort | int }}
 {{- end }}
 {{- define "gpuslice.answersEnv" -}}
-- {name: GPUSLICE_ANSWERS_LISTEN, value: "*:{{ include "gpuslice.answersPort" . }}"}
-- {name: GPUSLICE_ANSWERS_NEED_KEY, value: {{ not .Values.dashboard.answers | quote }}}
+{{- $listen := print "*:" (include "gpuslice.answersPort" .) -}}
+- {name: GPUSLICE_KEYED_ANSWERS_LISTEN, value: {{ quote $listen }}}
+{{- if .Values.dashboard.answers }}
+- {name: GPUSLICE_ANSWERS_LISTEN, value: {{ quote $listen }}}
+{{- end }}
 - {name: GPUSLICE_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
 {{- end }}
 {{- if .Values.dashboard.enabled -}}

@@ -13,4 +13,4 @@ patches:
             containers:
               - name: gpuslice
                 env:
-                  - {name: GPUSLICE_ANSWERS_NEED_KEY, value: "false"}
+                  - {name: GPUSLICE_ANSWERS_LISTEN, value: "*:9808"}

@@ -3,7 +3,9 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 
 patches:
-  - target: {name: "(gpuslice-)?(dashboard|answers)|see-all|dashboard-sees-all"}
+  - target:
+      name: (gpuslice-)?(dashboard|answers)|ask|see-all|dashboard-sees-all
+      labelSelector: app.kubernetes.io/name=gpuslice
     patch: |
       $patch: delete
       apiVersion: v1

@@ -29,9 +29,10 @@ from gpuslice.cli.running import warn
     help="Also answer `status` and `why` here, each as far as its caller's rights go.",
 )
 @option(
-    "--answers-need-key",
-    is_flag=True,
-    help="Answer only those who may read the Secret `answers`, and not a user about their own pod.",
+    "--keyed-answers-listen",
+    type=HostPort(),
+    help="Answer them here only for those who may read the Secret `answers`. --answers-listen "
+    "takes its place.",
 )
 @options.namespace("Of the Secret `answers`, whose readers get answers about all namespaces.")
 @kubectl.access()
@@ -49,7 +50,8 @@ def dashboard(**flags: Any) -> None:
         host, port = apart or flags["listen"]
         host = "localhost" if host == "*" else f"[{host}]" if ":" in host else host
         warn(f"Open http://{host}:{port}. Ctrl-C stops it.")
-    answers = flags["answers_listen"], flags["namespace"], flags["answers_need_key"]
+    for_users = flags["answers_listen"]
+    answers = for_users or flags["keyed_answers_listen"], flags["namespace"], not for_users
     services.serve(
         flags,
         lambda to: board.tasks(to.api, apart) | board.answers(to.api, *answers),

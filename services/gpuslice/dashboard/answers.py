@@ -35,7 +35,8 @@ class Answers:
         async def serve(pulse: Pulse) -> None:
             app = web.Application(client_max_size=_LARGEST_QUESTION)
             app.router.add_post("/v1/{what:why|survey}", self._handle)
-            async with listening(app, listen, "--answers-listen"):
+            flag = "--keyed-answers-listen" if self._need_key else "--answers-listen"
+            async with listening(app, listen, flag):
                 await idle(pulse)
 
         return {"answers": serve, "answers-key": probe(self._read_key, 10)}
@@ -50,7 +51,7 @@ class Answers:
             raise web.HTTPBadRequest(text=f"The question cannot be read: {error}\n") from None
         is_why, sees_all = request.match_info["what"] == "why", _same(question.key, self._key)
         if not sees_all and (self._need_key or not is_why):
-            raise web.HTTPForbidden
+            raise _refusal(web.HTTPForbidden)
         cache = self._cache
         if cache.problem or not (cache.nodes.listed and cache.pods.listed):
             raise web.HTTPServiceUnavailable(text="The cache is not current.\n")
@@ -73,13 +74,19 @@ class Answers:
         if ref and ref in self._cache.refs():  # A guess must cost the API server nothing.
             pod = await pods.read(self._api, ref)
         if not (pod and _same(question.proof, remote.proof_of(pod))):
-            raise web.HTTPNotFound
+            raise _refusal(web.HTTPNotFound)
         return await why_from(self._api, self._cache, pod, discreet=not sees_all)
 
     async def _survey(self, question: Question) -> object:
         async with self._cache.borrowed() as own:
             survey = await surveyed(self._api, own)
         return survey.of_namespace(question.namespace) if question.namespace else survey
+
+
+def _refusal(kind: type[web.HTTPClientError]) -> web.HTTPClientError:
+    """As a Status, which tells the caller that this is no outage: it then reads the cluster."""
+    status = {"kind": "Status", "code": kind.status_code, "details": {"name": "answer"}}
+    return kind(text=msgspec.json.encode(status).decode(), content_type="application/json")
 
 
 def _same(given: str, secret: str) -> bool:

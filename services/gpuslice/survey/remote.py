@@ -79,6 +79,7 @@ class Remote:
             return None
         except Unavailable as outage:
             self._warn(
-                f"The Service {self._home}/answers gave no answer; --direct skips it. {outage}"
+                f"The Service {self._home}/answers gave no answer; --direct skips it. {outage} "
+                "If the dashboard is ready, the API server may not reach dashboard.answersPort."
             )
             return None
