@@ -22,6 +22,7 @@ _DAEMON = {
     "exec-opts": ["native.cgroupdriver=cgroupfs"],
     "features": {"containerd-snapshotter": True},  # The default since Docker 29.
     "iptables": False,
+    "ip6tables": False,
     "ip-forward": False,
     "ip-masq": False,
 }

@@ -7,13 +7,10 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import aiohttp
-import pytest
 
 from tests.support import manual
 from tests.support.builders import node, pod
 from tests.support.world import cards, eventually
-
-pytestmark = pytest.mark.timeout(600)
 
 
 @asynccontextmanager
@@ -29,11 +26,12 @@ async def up(terminal, command):
         listed = await terminal.output(f"{compose} ps --all --format=json")
         found = {each["Service"]: each for each in map(json.loads, listed.splitlines())}
         assert [name for name, each in found.items() if each["Health"] not in ("", "healthy")] == []
-        assert [name for name, each in found.items() if each["State"] == "created"] == []
+        stopped = {name for name, each in found.items() if each["State"] != "running"}
+        assert stopped <= {"credentials", "register"}  # These run once.
         return True
 
     try:
-        await eventually(healthy, timeout=400)
+        await eventually(healthy, timeout=300)
         yield foreground
         foreground.send(signal.SIGINT)
         await eventually(lambda: foreground.exit_status is not None, timeout=90)

@@ -17,6 +17,12 @@ def pytest_collection_modifyitems(items):
         return "programs" not in uses, "shared_world" in uses, "bare" in uses
 
     items.sort(key=kind)
+    # Each worker begins with an equal slice. These take minutes, so each goes first in another.
+    longest = [item for item in items if item.path.name == "test_in_a_sandbox.py"]
+    share = len(items) // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    items[:] = [item for item in items if item not in longest]
+    for worker, item in enumerate(longest):
+        items.insert(worker * (share + 1), item)
 
 
 @pytest.fixture(scope="session")

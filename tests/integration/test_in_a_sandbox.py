@@ -1,5 +1,8 @@
 """Starts the tests whose programs would change the host: a kubelet, a Docker engine and sshd."""
 
+import platform
+import re
+
 import pytest
 
 from tests.support import downloads, ingredients, sandbox
@@ -25,9 +28,15 @@ async def test_on_a_real_kubelet(tmp_path, chosen):
     await sandbox.run_tests(tmp_path, *chosen)
 
 
+@pytest.mark.timeout(1500)  # Past those of the tests inside, whose reports say more.
 async def test_on_a_real_docker_engine(tmp_path):
     require("apt-get", "containerd", "docker", "docker-registry", "dockerd", "iptables", root=True)
     require("qemu-aarch64", "runc", "ssh", "sshd")
+    system = platform.freedesktop_os_release().get("VERSION_CODENAME"), platform.machine()
+    if system != ("bookworm", "x86_64"):
+        require("Debian 12 on x86-64, of which the stand-in images are made")
+    if int(re.search(r"\d+", (await execute("dockerd", "--version"))[1])[0]) < 26:
+        require("Docker 26")
     await downloads.buildx()
     await downloads.compose(downloads.COMPOSE_2)
     await ingredients.fetch()

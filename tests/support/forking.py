@@ -2,7 +2,8 @@
 
 The tests start it about a thousand times, and importing is most of what a start costs. Each start
 is still a process of its own, with its own flags, variables, output and signals. The benchmarks,
-the chaos run and the tests of the installed command start a new interpreter instead.
+the chaos run and the tests of the installed command start a new interpreter instead, so their
+services also differ in their hash seeds.
 """
 
 import asyncio

@@ -29,8 +29,8 @@ async def fetch():
         with _unless_made(WHEELS / architecture, [*wanted, pins.read_text()]) as folder:
             if folder:
                 pip = "env", f"_PYTHON_HOST_PLATFORM=linux-{machine}", sys.executable, "-m", "pip"
-                flags = "--quiet", "--only-binary=:all:", f"--constraint={pins}", f"--dest={folder}"
-                await execute(*pip, "download", *flags, *wanted)
+                kind = "--only-binary=:all:", "--python-version=3.11", f"--constraint={pins}"
+                await execute(*pip, "download", "--quiet", *kind, f"--dest={folder}", *wanted)
 
 
 @contextmanager
