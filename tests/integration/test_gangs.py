@@ -239,8 +239,7 @@ async def test_a_gang_is_evicted_whole_if_one_binding_is_refused_for_good(world)
     await nodes_of(world, "a-0", "a-1")
     await shorten_the_timeout(world)
     for name in ("a-0", "a-1"):
-        # A reservation may withdraw the first order, and the next comes 30 s later.
-        notice = await message(world, await world.evicted(name, timeout=90), "GangEvicted")
+        notice = await message(world, await world.evicted(name), "GangEvicted")
         assert notice.endswith("Gang a has run only 2 of its 3 pods for 1 s.")
     await world.waits("unwanted", "1 of 3 pods exist")
 

@@ -162,6 +162,12 @@ def test_a_gang_takes_the_fullest_domain_that_holds_it_and_no_node_without_the_l
     assert "room in one 'topology.kubernetes.io/zone' for 3 of its 4" in desk.reasons["b-0"]
 
 
+def test_a_gang_is_told_that_no_node_has_its_label_and_not_that_they_are_full():
+    desk = Desk(*pool(2, cards=1), holder("h", "n0", 0, 16))
+    desk.add(*gang("a", 2, gpu=1, topology="zone"))
+    assert desk.reasons["a-0"].endswith("even empty. No node has the label 'zone'.")
+
+
 def test_a_gang_finds_its_domain_behind_hundreds_that_other_pods_keep_it_from():
     ports, own = [{"containerPort": 80, "hostPort": 80}], {"memory": "4Gi", "topology": HOST}
     desk = Desk(*pool(280), *(holder(f"h{i}", f"n{i}", 0, 8, ports=ports) for i in range(279)))
@@ -261,6 +267,16 @@ def test_being_reserved_again_and_again_does_not_put_the_timeout_off():
         assert pass_seconds(desk.release("a-0"), 14).node_of("a-0")
     assert desk.victims == []
     assert pass_seconds(desk.release("a-0"), 7).victims == ["a-1"]
+
+
+def test_an_order_that_a_refused_members_next_try_withdrew_is_given_again_at_once():
+    """Both come every 30 s, so waiting for the next could lose each in turn."""
+    desk = Desk(*pool(2), gang_timeout=9).add(*gang("a", 2, gpu=2))
+    desk.release("a-1").decide(after=1)
+    # The order and the next try fall into one cycle, and no review sees the gang whole.
+    assert (desk.decide(after=9).victims, desk.node_of("a-1")) == (["a-0"], "n1")
+    assert desk.release("a-1").decide(after=1).victims == ["a-0"] * 2
+    assert pass_seconds(desk, 5).victims == ["a-0"] * 2
 
 
 def test_a_later_loss_has_a_whole_timeout_of_its_own():

@@ -11,7 +11,7 @@ from gpuslice_core.model import names
 from gpuslice_core.model.pod import Pod
 from gpuslice_core.model.text import counted, some_of
 from gpuslice_core.scheduling.gang.assembly import assemble
-from gpuslice_core.scheduling.gang.explain import explain_gang, where_stuck
+from gpuslice_core.scheduling.gang.explain import explain_gang, lacks_topology, where_stuck
 from gpuslice_core.scheduling.queue.gang_room import GangRoom, past_limit
 from gpuslice_core.scheduling.queue.muster import Muster
 from gpuslice_core.scheduling.state.snapshot import Snapshot
@@ -80,6 +80,9 @@ def _diagnose(snapshot: Snapshot, gang: Muster, leaving: Collection[str]) -> Dia
         nodes = some_of(sorted({each.node for each in assembly.placements}))
         return Diagnosis(Verdict.FITS, f"Its {gang} fits now, on {nodes} for one.")
     summary = explain_gang(snapshot, gang, where_stuck(assembly) if assembly else "")
+    if lacks_topology(snapshot, gang):
+        advice = f"Give the nodes that label, or correct {names.GANG_TOPOLOGY}."
+        return Diagnosis(Verdict.NEVER, summary, help=[advice])
     never = GangRoom(snapshot, gang, empty=True).shortfall()
     found = Diagnosis(Verdict.NEVER if never else Verdict.WAIT, summary)
     if not (short := never or room.shortfall()):

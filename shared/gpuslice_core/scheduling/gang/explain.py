@@ -1,6 +1,7 @@
 """Telling the members of a gang why it waits. All get the same reason."""
 
 from gpuslice_core.model.text import counted, quoted
+from gpuslice_core.scheduling.filter.domains import domains
 from gpuslice_core.scheduling.filter.explain import explain
 from gpuslice_core.scheduling.gang.assembly import Assembly
 from gpuslice_core.scheduling.queue.gang_room import GangRoom, Shortfall, past_limit
@@ -29,8 +30,15 @@ def where_stuck(assembly: Assembly) -> str:
     return f"With {placed} of them placed, for {name}: {explain(assembly.draft, member)}"
 
 
+def lacks_topology(snapshot: Snapshot, gang: Muster) -> bool:
+    """The gang must share a label that none of the nodes has."""
+    return bool(gang.topology and snapshot.nodes) and not domains(snapshot, gang.topology).any()
+
+
 def _lack(snapshot: Snapshot, gang: Muster, short: Shortfall) -> str:
     name = short.sample.pod.ref.name
+    if lacks_topology(snapshot, gang):
+        return f"No node has the label {quoted(gang.topology, 320)}."
     if not short.most:
         return f"For {name}: {explain(snapshot, gang.guise(short.sample))}"
     where = f" in one {quoted(gang.topology, 320)}" if gang.topology else ""

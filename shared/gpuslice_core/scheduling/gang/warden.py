@@ -25,6 +25,7 @@ class _Watch:
     is_broken: bool = False
     is_preempted: bool = False
     ordered_at: float = -math.inf
+    next_try: float = 0  # Of a member whose Binding was refused.
 
 
 class Warden:
@@ -80,8 +81,10 @@ class Warden:
             watch.is_broken = False
             return
         # A member whose Binding is refused is reserved again and again, and that mends nothing.
-        is_retried = any(each.not_before for each in waiting)
-        goes_on = watch.is_broken or (is_retried and now - watch.last_seen_broken < self._timeout)
+        next_try = max((each.not_before for each in waiting), default=0)
+        goes_on = watch.is_broken or (next_try and now - watch.last_seen_broken < self._timeout)
+        if next_try > watch.next_try:  # It was reserved meanwhile, which withdraws an order.
+            watch.next_try, watch.ordered_at = next_try, -math.inf
         # Some controllers replace a pod only once it has stopped.
         is_stopping = not waiting and any(p.booking.terminating for p in gangs.placed(key))
         if is_stopping or not goes_on:
