@@ -183,6 +183,7 @@ async def test_a_value_wins_over_its_preset_even_if_it_is_empty_or_false():
         "agent.nodeSelector.pool=a",
         "platform=rke2",
     ]
+    flags += ["settings.GPUSLICE_POLICY=Spread"]
     flags += ["settings.GPUSLICE_AUDIT_INTERVAL=10000000", "gc.resources.limits.memory=1Gi"]
     for version in (downloads.HELM_3, downloads.HELM_4):
         values = {"gpuTolerations": [], "dialects": ["tencent"], "takeOver": ["a", "b"]}
@@ -192,6 +193,7 @@ async def test_a_value_wins_over_its_preset_even_if_it_is_empty_or_false():
         assert not re.search('runtimeClassName|"privileged"', json.dumps(agent))
         assert found["ConfigMap/settings"]["data"] == {
             "GPUSLICE_AUDIT_INTERVAL": "10000000",
+            "GPUSLICE_POLICY": "Spread",
             "GPUSLICE_PREEMPTION": "on",
             "GPUSLICE_REDIS_URL": "redis://redis:6379/0",
             "GPUSLICE_TAKE_OVER": "a b",
@@ -231,6 +233,8 @@ async def test_kube_scheduler_follows_the_clusters_version(version, tag, probe):
         ("--set=dialects={hammi}", "hami"),
         ("--set=watcher.replicas=two", "replicas"),
         ("--set=settings.GPUSLICE_DRYRUN=true", "GPUSLICE_DRYRUN"),
+        ("--set=settings.GPUSLICE_POLICY=spred", "spread"),
+        ("--set=agent.settings.GPUSLICE_OVERUSE=kill", "evict"),
         ("--set=agent.settings.GPUSLICE_POLICY=pack", "GPUSLICE_POLICY"),
         ("--set=image.repository=example.org:5000/gpuslice:0.1.0", "repository"),
         ("--set=redis.image.tag=", "tag"),

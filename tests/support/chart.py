@@ -5,6 +5,7 @@ import json
 import re
 from collections import defaultdict
 
+import click
 import yaml
 
 from gpuslice.cli import main
@@ -63,9 +64,9 @@ async def generated():
     for name, (folder, values) in _COMPONENTS.items():
         files[f"components/{folder}/{name}"] = (await _by_template(values))[name]
     schema = CHART / "values.schema.json"
-    return {ROOT / "k8s" / path: text for path, text in files.items()} | {
-        schema: re.sub(r'(make manifests: (\w+)", "enum": )\[.*?\]', _twins, schema.read_text())
-    }
+    text = re.sub(r'(make manifests: (\w+)", "enum": )\[.*?\]', _twins, schema.read_text())
+    text = re.sub(r'(make manifests: (\w+)", "properties": ).*(?=}\],)', _choices, text)
+    return {ROOT / "k8s" / path: text for path, text in files.items()} | {schema: text}
 
 
 def _twins(found):
@@ -74,6 +75,16 @@ def _twins(found):
     return found[1] + json.dumps(
         sorted({flag.envvar for flag in flags} - {"GPUSLICE_REDIS_PASSWORD"})
     )
+
+
+def _choices(found):
+    """The values of those that take one of a few, in any letter case. Empty is the default."""
+    choices = defaultdict(set)
+    for flag in (flag for name in _COMMANDS[found[2]] for flag in main.commands[name].params):
+        if isinstance(flag.type, click.Choice) and not flag.multiple:
+            choices[flag.envvar].update(flag.type.choices)
+    patterns = {name: f"(?i)^({'|'.join(sorted(own))})?$" for name, own in sorted(choices.items())}
+    return found[1] + json.dumps({name: {"pattern": each} for name, each in patterns.items()})
 
 
 async def _by_template(values):
