@@ -189,6 +189,35 @@ async def test_a_budget_is_checked_before_it_is_written_and_shown_for_the_whole_
     await world.bound(f"{second}/more")
 
 
+@pytest.mark.parametrize(
+    ("given", "written"),
+    [
+        (["H100=1", "Tesla T4=1"], "H100=1,Tesla T4=1"),
+        (["H100=1,8Gi", "h100=2"], "h100=2,8Gi"),
+        (["H100=1", "none", "8Gi"], "8Gi"),
+        (["H100=1", "none"], None),
+    ],
+)
+async def test_a_repeated_figure_adds_its_models(bare, given, written):
+    name = await bare.team(mirrored=False, guarantee="1Gi")
+    await cli(bare, "teams", "set", name, *(f"--guarantee={each}" for each in given))
+    found = await bare.call("GET", f"/api/v1/namespaces/{name}")
+    assert found["metadata"].get("annotations", {}).get("gpuslice.io/guarantee") == written
+
+
+async def test_teams_warns_of_keys_that_are_misspelt_or_misplaced(bare):
+    name = await bare.team(mirrored=False)
+    path, labels = f"/api/v1/namespaces/{name}", {"gpuslice.io/limit": "16Gi"}
+    annotations = {"gpuslice.io/team": "ml", "gpuslice.io/limt": "16Gi"}
+    await bare.call("PATCH", path, {"metadata": {"labels": labels, "annotations": annotations}})
+    try:
+        _, said, _ = await cli(bare, "teams")
+    finally:
+        await bare.call("PATCH", path, {"metadata": {"labels": dict.fromkeys(labels)}})
+    for words in ("Did you mean gpuslice.io/limit?", "Make it a label", "Make it an annotation"):
+        assert words in said
+
+
 async def test_the_webhook_warns_of_a_pod_that_is_larger_than_its_teams_limit(admitting):
     world = admitting
     capped = await world.team(limit="20Gi")

@@ -55,6 +55,11 @@ async def test_a_rollout_that_waits_for_its_own_card_is_a_deadlock_with_a_way_ou
     text = await say("why", "deploy/vllm", f"--kubeconfig={world.cluster.kubeconfig}")
     assert text.startswith("Deployment/vllm has 2 pods: 1 waiting, 1 bound.")
     assert ("maxUnavailable" in text, "only has to wait" in text) == (True, False)
+    await world.waits(answer.name)
+    user = f"--kubeconfig={await user_of(world, 'default', 'pods')}"
+    guess = await eventually(lambda: say("why", "deploy/vllm", user))
+    assert f"the rollout is stuck. {answer.help[0]}" in guess
+    assert ("ask the pool's owner" in guess, "Add the rule" in guess) == (True, False)
     await world.kubectl(*shlex.split(answer.help[0].partition("kubectl ")[2]))
     await eventually(world.terminating)
     assert "only has to wait" in (await about(world, answer.name)).summary
@@ -192,6 +197,30 @@ async def test_with_rights_in_one_namespace_status_and_why_go_as_far_as_they_can
     for each in (status, top, bound, waits):
         assert "the right to list nodes and all pods" in each
     assert (code, "pass -n NAMESPACE" in complaint) == (1, True)
+    assert "pass -n NAMESPACE" in (await gpuslice("top", flag, check=False))[2]
+    assert "In the namespace typo: " in (await gpuslice("top", "-n", "typo", flag, check=False))[2]
+
+
+async def test_a_namespace_that_does_not_exist_is_not_called_empty(bare):
+    flag = f"--kubeconfig={bare.cluster.kubeconfig}"
+    for command in ("status", "top"):
+        assert (await gpuslice(command, "-n", "typo", flag))[2] == "There is no namespace typo.\n"
+        assert (await gpuslice(command, "-n", "default", flag))[2] == ""
+
+
+async def test_a_typo_in_a_pod_template_is_named_though_only_the_controller_was_warned(bare):
+    typed = {"gpuslice.io/gangsize": "2"}
+    job = workload("Job", "j", pod("", gpu=1, restartPolicy="Never"))
+    job["spec"]["template"]["metadata"]["annotations"] = typed
+    await bare.add(job)
+    (warning,) = (await has(bare, "job/j", 0, 1)).warnings
+    assert warning.endswith("gangsize means nothing. Did you mean gpuslice.io/gang-size?")
+
+
+async def test_a_pod_of_another_scheduler_is_told_what_it_asks_for_instead(bare):
+    limits = {"gpu-slice.io/memory": "4"}
+    await bare.add(pod("p", schedulerName="default-scheduler", limits=limits))
+    assert (await about(bare, "p")).summary.endswith("It asks for gpu-slice.io/memory.")
 
 
 async def reply_status(url, what, **question):

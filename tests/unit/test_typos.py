@@ -21,3 +21,8 @@ def test_a_typo_is_named(key, text, warning):
 def test_what_is_read_as_meant_is_no_typo():
     given = {names.MOVABLE: " True", names.HARD_LIMITS: "off", names.IDLE_AFTER: "4h", "limit": ""}
     assert not list(typos(given, names.ON_NAMESPACES))
+
+
+def test_what_gpuslice_itself_writes_on_a_pod_is_no_typo():
+    own = names.ASSIGNMENT, names.ORIGINAL, names.EXACT_SHARES, names.WOKEN, names.MOVE_TO
+    assert [*typos(dict.fromkeys(own, "x"), names.WRITTEN_BY_USERS)] == []

@@ -41,7 +41,8 @@ def make_room(pod: str, dry_run: bool, output: str, **flags: Any) -> None:
             except InputError:
                 if given not in workloads.KINDS:  # Asked second: a namespace may be called "jobs".
                     raise
-                raise InputError(f"Name a pod. This shows one: gpuslice why {pod}") from None
+                where = f" -n {flags['namespace']}" if flags["namespace"] else ""
+                raise InputError(f"Name a pod. This shows one: gpuslice why{where} {pod}") from None
             return await room.make_room(api, found, dry_run)
 
     made = run(main())

@@ -31,12 +31,11 @@ def status(watch: bool, output: str, **flags: Any) -> None:
     from rich.console import Console
 
     from gpuslice.cli.survey import follow, remote_for, survey
-    from gpuslice_core.kube.errors import Denied, Unauthenticated
 
     namespace = kubectl.narrowed_to(flags)
     view = _View(Console(), output, namespace)
 
-    async def show() -> None:
+    async def main() -> None:
         async with connect.api(flags) as api:
             if not watch:
                 return view.print(await survey(api, namespace, remote_for(api, flags)))
@@ -46,14 +45,6 @@ def status(watch: bool, output: str, **flags: Any) -> None:
             with ExitStack() as stack:
                 live = view.console.is_terminal and output in ("text", "wide")
                 return await follow(api, view.redraw(stack) if live else view.append, namespace)
-
-    async def main() -> None:
-        try:
-            await show()
-        except Denied as denial:
-            if namespace or isinstance(denial, Unauthenticated):
-                raise
-            raise Denied(f"{denial} For your own pods alone, pass -n NAMESPACE.") from None
 
     (run_until_stopped if watch else run)(main())
 

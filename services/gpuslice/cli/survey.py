@@ -11,7 +11,7 @@ from gpuslice.cli.running import warn
 from gpuslice.survey.remote import Remote
 from gpuslice.survey.views import Survey
 from gpuslice_core.kube.api import Api
-from gpuslice_core.kube.errors import Denied, Unauthenticated
+from gpuslice_core.kube.errors import ApiError, Denied, NotFound, Unauthenticated
 from gpuslice_core.model.text import plain
 from gpuslice_core.runtime.timing import Every
 
@@ -30,11 +30,13 @@ def remote_for(api: Api, flags: Mapping[str, Any]) -> Remote | None:
 
 async def survey(api: Api, namespace: str = "", remote: Remote | None = None) -> Survey:
     """Of one namespace, or else of all."""
-    if remote and (told := await remote.survey(namespace)):
-        return told
-    from gpuslice.survey.status import surveyed
+    if not (remote and (found := await remote.survey(namespace))):
+        from gpuslice.survey.status import surveyed
 
-    return _scoped(await surveyed(api, await _taken(api, namespace)), namespace)
+        found = _scoped(await surveyed(api, await _taken(api, namespace)), namespace)
+    if namespace and not found.namespaces and await _is_missing(api, namespace):
+        warn(f"There is no namespace {namespace}.")
+    return found
 
 
 async def follow(api: Api, show: Callable[[Survey, str], None], namespace: str = "") -> None:
@@ -65,10 +67,24 @@ async def _taken(api: Api, namespace: str) -> "Cache":
 
     try:
         return await Cache.taken(api)
+    except Unauthenticated:
+        raise
     except Denied as denial:
-        if not namespace or isinstance(denial, Unauthenticated):
-            raise
-    return await Cache.taken(api, namespace)
+        if not namespace:
+            raise Denied(f"{denial} For your own pods alone, pass -n NAMESPACE.") from None
+    try:
+        return await Cache.taken(api, namespace)
+    except Denied as denial:
+        raise Denied(f"In the namespace {namespace}: {denial}") from None
+
+
+async def _is_missing(api: Api, namespace: str) -> bool:
+    """False also if we may not know."""
+    try:
+        await api.send("GET", f"/api/v1/namespaces/{namespace}")
+    except (ApiError, Denied) as error:
+        return isinstance(error, NotFound)
+    return False
 
 
 def _scoped(found: Survey, namespace: str) -> Survey:

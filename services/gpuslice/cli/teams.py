@@ -10,7 +10,7 @@ from gpuslice.cli.options import option
 from gpuslice.cli.running import BadInput, run
 from gpuslice_core.errors import InputError
 from gpuslice_core.model import names
-from gpuslice_core.model.text import plain
+from gpuslice_core.model.text import comma_list, plain
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -38,10 +38,26 @@ def teams(context: click.Context, /, output: str, **flags: Any) -> None:
     run(main())
 
 
+class _Figures(click.types.StringParamType):
+    envvar_list_splitter = "\n"  # A model's name may have spaces.
+
+
 @teams.command("set")
 @click.argument("name", shell_complete=completion.namespaces)
-@option("--guarantee", metavar="FIGURE", help="What it can always get: 320Gi, or H100=8,A10=96Gi.")
-@option("--limit", metavar="FIGURE", help="What it never exceeds, in the same form.")
+@option(
+    "--guarantee",
+    type=_Figures(),
+    multiple=True,
+    metavar="FIGURE",
+    help="What it can always get: 320Gi, or H100=8,A10=96Gi. Repeatable.",
+)
+@option(
+    "--limit",
+    type=_Figures(),
+    multiple=True,
+    metavar="FIGURE",
+    help="What it never exceeds, in the same form.",
+)
 @option("--weight", metavar="NUMBER", help="Its part of the idle rest.")
 @option("--dry-run", is_flag=True, help="Check the budget, and change nothing.")
 @options.output()
@@ -55,14 +71,12 @@ def set_budget(name: str, dry_run: bool, output: str, **flags: Any) -> None:
     from gpuslice_core.model.budget import read_figures, read_weight
 
     annotations = {
-        key: _checked(flag, flags[flag].strip(), read)
-        for flag, key, read in (
-            ("guarantee", names.GUARANTEE, read_figures),
-            ("limit", names.LIMIT, read_figures),
-            ("weight", names.WEIGHT, read_weight),
-        )
-        if flags[flag] is not None
+        key: _joined([_checked(flag, text, read_figures) for text in flags[flag]])
+        for flag, key in (("guarantee", names.GUARANTEE), ("limit", names.LIMIT))
+        if flags[flag]
     }
+    if flags["weight"] is not None:
+        annotations[names.WEIGHT] = _checked("weight", flags["weight"], read_weight)
     if not annotations:
         raise BadInput("Give --guarantee, --limit or --weight.")
 
@@ -79,13 +93,25 @@ def set_budget(name: str, dry_run: bool, output: str, **flags: Any) -> None:
 
 
 def _checked(flag: str, text: str, read: Callable[[str], object]) -> str | None:
-    if text.lower() == "none":
+    if (text := text.strip()).lower() == "none":
         return None
     try:
         read(text)
     except InputError as error:
         raise BadInput(f"--{flag}: {error}") from None
     return text
+
+
+def _joined(given: list[str | None]) -> str | None:
+    """A later figure replaces one for the same model, and `none` all before it."""
+    if len(given) == 1:
+        return given[0]
+    figures: dict[str, str] = {}
+    for text in given:
+        items = comma_list(text or "")
+        own = {item.rpartition("=")[0].strip().casefold(): item for item in items}
+        figures = figures | own if text else {}
+    return ",".join(figures.values()) or None
 
 
 def show(report: "Report", output: str = "text", changed: bool = False) -> None:
@@ -100,12 +126,12 @@ def _lines(report: "Report", changed: bool) -> Iterator["Text"]:
     from gpuslice.cli.render import table
     from gpuslice_core.diagnosis.teams import UNKNOWN_MODEL
 
-    if not report.teams:
+    if report.teams:
+        yield from table(_HEAD, [row for team in report.teams for row in _rows(team)])
+    else:
         yield Text(
             "No team has a budget, holds a card or waits for one. See: gpuslice teams set -h"
         )
-        return
-    yield from table(_HEAD, [row for team in report.teams for row in _rows(team)])
     warnings = [f"{each.message} {each.fix}" for each in report.warnings]
     warnings += [
         f"Team {team.team} uses more than its guarantee. The rest is evicted if its owner needs it."

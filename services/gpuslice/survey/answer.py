@@ -13,6 +13,7 @@ from gpuslice_core.model.objects import PodObject
 from gpuslice_core.model.pod import is_bindable, is_ours, read_pod
 from gpuslice_core.model.report import Limit
 from gpuslice_core.model.text import counted, some_of
+from gpuslice_core.model.typos import typos
 
 
 class WorkloadView(Struct):
@@ -49,7 +50,7 @@ class Answer(Struct):
     shares: list[Share] = []  # Its own part of each card.
     use: UseView | None = None
     workload: WorkloadView | None = None  # The one that was asked about.
-    warnings: list[str] = []  # About its workload.
+    warnings: list[str] = []  # About how it, or its workload, is written.
     hidden: int = 0  # How many pods of other namespaces go by a number.
 
 
@@ -64,6 +65,8 @@ async def from_the_pod(api: Api, pod: PodObject) -> Answer:
     requests = [str(request) for request in read_pod(pod).needs.requests]
     said = pod.unschedulable.message if pod.unschedulable else ""
     answer = Answer(namespace, name, requests, said, node=pod.spec.node_name)
+    # The webhook warns of these too, but only whoever creates the pod: mostly a controller.
+    answer.warnings = list(typos(pod.metadata.annotations, names.WRITTEN_BY_USERS))
     answer.priority, answer.nominated = pod.spec.priority, pod.status.nominated_node_name
     if mark := pod.condition(names.PREEMPTED):
         answer.preemption = mark.message
@@ -106,4 +109,7 @@ def _left_alone(pod: PodObject) -> tuple[str, str]:
         return "finished", "It is being deleted, and will get no node."
     if gates := [str(gate.get("name")) for gate in pod.spec.scheduling_gates]:
         return "gated", f"No scheduler looks at it until its gates are removed: {some_of(gates)}."
-    return "foreign", f"It asks gpuslice for nothing, and belongs to {pod.spec.scheduler_name}."
+    extended = {key for each in pod.spec.containers for key in each.resources.limits if "/" in key}
+    instead = f" It asks for {some_of(sorted(extended))}." if extended else ""
+    belongs = f"belongs to {pod.spec.scheduler_name}"
+    return "foreign", f"It asks gpuslice for nothing, and {belongs}.{instead}"

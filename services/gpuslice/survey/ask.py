@@ -23,7 +23,7 @@ async def about_pod(api: Api, remote: Remote | None, namespace: str, name: str) 
     answer = await _answer(api, remote, pod)
     if owner:
         kind, workload = owner
-        answer.warnings = workloads.warnings(kind, workload)
+        answer.warnings += workloads.warnings(kind, workload)
         answer.warnings += workloads.gang_warnings(workload, pod, answer.gang)
     return answer
 
@@ -35,13 +35,17 @@ async def about_workload(
     owner, workload = f"{kind.name}/{name}", await workloads.read(api, kind, namespace, name)
     if pods := await workloads.pods_of(api, namespace, owner, workload):
         answer = await _answer(api, remote, pods[0])
+        is_unexplained = answer.verdict == "unknown" and not answer.reasons
+        if is_unexplained and workloads.may_be_deadlocked(owner, pods):
+            advice = workloads.to_end_a_deadlock(namespace, owner)
+            answer.help.insert(0, f"If it needs an old pod's room, the rollout is stuck. {advice}")
     elif workload:
         summary = f"It has no pods. {await workloads.why_none(api, workload)}"
         answer = Answer(namespace, "", [], "", "empty", summary.strip())
     else:
         return None
     answer.workload = workloads.view(owner, pods)
-    answer.warnings = workloads.warnings(kind, workload) if workload else []
+    answer.warnings += workloads.warnings(kind, workload) if workload else []
     if workload and pods:
         answer.warnings += workloads.gang_warnings(workload, pods[0], answer.gang)
     return answer
@@ -65,8 +69,10 @@ async def _answer(api: Api, remote: Remote | None, pod: PodObject) -> Answer:
             return told
         answer = await from_the_pod(api, pod)
         lacking = "Who shares its cards" if answer.node else "What would help"
+        remedy = "Without it, ask the pool's owner to turn on dashboard.answers."
         answer.help.append(
-            f"{lacking} takes the right to list nodes and all pods, or the chart's "
-            f"dashboard.answers. {denial}"
+            f"{lacking} takes the right to list nodes and all pods. {remedy}"
+            if await rights.missing(api, _TO_SEE_ALL)
+            else f"{lacking} takes another right. {denial}"
         )
         return answer

@@ -27,7 +27,8 @@ async def find(api: Api, namespace: str, name: str) -> PodObject:
         return await api.get(pods.path(PodRef(namespace, name, "")), PodObject)
     except NotFound:
         raise InputError(
-            f"There is no pod {name} in the namespace {namespace}. -A looks in all."
+            f"There is no pod {name} in the namespace {namespace}. -A looks in all. "
+            "A workload goes by its kind, like deploy/NAME or job/NAME."
         ) from None
 
 

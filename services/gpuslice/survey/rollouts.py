@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from gpuslice.survey.answer import Answer
 from gpuslice.survey.cache import Bound
+from gpuslice.survey.workloads import to_end_a_deadlock
 from gpuslice_core.diagnosis.whatif import anywhere_without
 from gpuslice_core.model.pod import Pod
 from gpuslice_core.model.text import some_of
 from gpuslice_core.scheduling.state.snapshot import Snapshot
-
-_PATCH = '{"spec":{"strategy":{"rollingUpdate":{"maxSurge":0,"maxUnavailable":1}}}}'
 
 
 def add_deadlock(
@@ -29,11 +28,7 @@ def add_deadlock(
         f"Its rollout is deadlocked: it needs the room of {some_of(holders)}, and {owner} stops no "
         "more old pods until a new one is ready."
     )
-    answer.help.insert(
-        0,
-        "Let an old pod go first: raise maxUnavailable, or use the strategy Recreate. From 0, that "
-        f"is: kubectl -n {answer.namespace} patch {owner.lower()} -p '{_PATCH}'",
-    )
+    answer.help.insert(0, to_end_a_deadlock(answer.namespace, owner))
 
 
 def _predecessors(bound: Sequence[Bound], pod: Pod, owner: str) -> list[Bound]:

@@ -11,10 +11,13 @@ from gpuslice.survey.queue import QueueView
 from gpuslice_core.diagnosis.budgets import Concern, concerns
 from gpuslice_core.diagnosis.teams import TeamView, team_views
 from gpuslice_core.errors import InputError, Outage
+from gpuslice_core.kube import listing
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError
+from gpuslice_core.model import names
 from gpuslice_core.model.budget import Namespace, team_of
 from gpuslice_core.model.text import quoted, some_of
+from gpuslice_core.model.typos import typos_on_namespace
 
 
 class Report(Struct):
@@ -31,6 +34,18 @@ class Change(NamedTuple):
 
 async def report(api: Api) -> Report:
     return await _report(api, await _cache(api))
+
+
+async def misspelt(api: Api) -> list[Concern]:
+    """What Namespaces say in vain."""
+    found = []
+    async for each in listing.each(api, listing.NAMESPACES):
+        name = each.metadata.name
+        team = each.metadata.labels.get(names.TEAM) or name
+        fix = f"Correct it: kubectl edit namespace {name}"
+        typos = typos_on_namespace(each.metadata)
+        found += [Concern([team], f"Namespace {name}: {typo}", fix) for typo in typos]
+    return found
 
 
 async def set_budget(
@@ -62,7 +77,8 @@ async def _cache(api: Api) -> Cache:
 
 async def _report(api: Api, cache: Cache) -> Report:
     view = await QueueView.taken(api, cache)
-    return Report(team_views(view.snapshot, view.queue, view.standings), concerns(view.snapshot))
+    warnings = [*await misspelt(api), *concerns(view.snapshot)]
+    return Report(team_views(view.snapshot, view.queue, view.standings), warnings)
 
 
 def _namespace_for(name: str, namespaces: Mapping[str, Namespace]) -> str:

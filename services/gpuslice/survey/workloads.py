@@ -15,6 +15,8 @@ from gpuslice_core.model.pod import is_bindable, owner_of, read_pod
 from gpuslice_core.model.record import Record
 from gpuslice_core.model.text import is_name, some_of
 
+_OLD_POD_FIRST = '{"spec":{"strategy":{"rollingUpdate":{"maxSurge":0,"maxUnavailable":1}}}}'
+
 
 class _Spec(Record, frozen=True):
     template: Object
@@ -138,6 +140,22 @@ def gang_warnings(workload: Workload, pod: PodObject, gang: GangView | None) -> 
         f"gang needs. Unless other workloads bring the rest, raise that to {size}, or lower the "
         "gang's size."
     ]
+
+
+def may_be_deadlocked(owner: str, pods: list[PodObject]) -> bool:
+    """By a Deployment's own pods: a new one finds no node, and no old one is stopping."""
+    if not (owner.startswith("Deployment/") and pods[0].unschedulable):
+        return False
+    others = (pod for pod in pods if pod.metadata.controller != pods[0].metadata.controller)
+    old = [pod for pod in others if pod.spec.node_name and not pod.finished]
+    return bool(old) and not any(pod.terminating for pod in old)
+
+
+def to_end_a_deadlock(namespace: str, owner: str) -> str:
+    return (
+        "Let an old pod go first: raise maxUnavailable, or use the strategy Recreate. From 0, that "
+        f"is: kubectl -n {namespace} patch {owner.lower()} -p '{_OLD_POD_FIRST}'"
+    )
 
 
 async def why_none(api: Api, workload: Workload) -> str:

@@ -132,7 +132,8 @@ def _read_figure(model: str, amount: str) -> Figure:
     except InputError:
         size = -1
     if amount[-1:].isdigit() or size < 0 or 0 < size < MIB:
-        raise InputError(f"{quoted(amount)} is not an amount of memory, such as 320Gi.")
+        example = "" if model else " For cards, write a model and a count, such as H100=2."
+        raise InputError(f"{quoted(amount)} is not an amount of memory, such as 320Gi.{example}")
     return Figure(model, mebibytes(amount))
 
 

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from gpuslice_core.errors import InputError
 from gpuslice_core.model import names
 from gpuslice_core.model.duration import read_seconds
+from gpuslice_core.model.objects import Metadata
 from gpuslice_core.model.report import Limits
 from gpuslice_core.model.text import quoted
 
@@ -21,6 +22,16 @@ def typos(annotations: Mapping[str, str], known: Collection[str]) -> Iterator[st
         elif key.startswith(names.PREFIX):
             for meant in get_close_matches(key.removeprefix(names.PREFIX), short, 1, 0.75):
                 yield f"The annotation {key} means nothing. Did you mean {short[meant]}?"
+
+
+def typos_on_namespace(metadata: Metadata) -> Iterator[str]:
+    """A team is a label and its budget is in annotations, which are easily mixed up."""
+    yield from typos(metadata.annotations, names.ON_NAMESPACES)
+    if names.TEAM in metadata.annotations and names.TEAM not in metadata.labels:
+        yield f"The annotation {names.TEAM} means nothing. Make it a label."
+    for key in names.ON_NAMESPACES:
+        if key in metadata.labels and key not in metadata.annotations:
+            yield f"The label {key} means nothing. Make it an annotation."
 
 
 def _in_value(key: str, text: str) -> Iterator[str]:
