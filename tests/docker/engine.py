@@ -31,6 +31,8 @@ _DAEMON = {
 class Terminal(manual.Shell):
     """In a copy of the checkout, which a test may edit."""
 
+    seconds = 600  # A build takes minutes beside the other tests.
+
     async def output(self, text):
         return await self.run(manual.Command(text))
 

@@ -30,6 +30,7 @@ def registry(tmp_path):
     process.kill()
 
 
+@pytest.mark.timeout(900)
 async def test_the_pushed_image_is_the_charts_and_runs_on_both_processors(terminal, registry):
     await terminal.run(manual.command("docker buildx *").replace("REGISTRY", registry))
 

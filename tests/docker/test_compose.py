@@ -7,10 +7,13 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import aiohttp
+import pytest
 
 from tests.support import manual
 from tests.support.builders import node, pod
 from tests.support.world import cards, eventually
+
+pytestmark = pytest.mark.timeout(900)
 
 
 @asynccontextmanager
@@ -31,7 +34,7 @@ async def up(terminal, command):
         return True
 
     try:
-        await eventually(healthy, timeout=300)
+        await eventually(healthy, timeout=600)
         yield foreground
         foreground.send(signal.SIGINT)
         await eventually(lambda: foreground.exit_status is not None, timeout=90)

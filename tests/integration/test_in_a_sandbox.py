@@ -28,7 +28,7 @@ async def test_on_a_real_kubelet(tmp_path, chosen):
     await sandbox.run_tests(tmp_path, *chosen)
 
 
-@pytest.mark.timeout(1500)  # Past those of the tests inside, whose reports say more.
+@pytest.mark.timeout(3000)  # Past those of the tests inside, whose reports say more.
 async def test_on_a_real_docker_engine(tmp_path):
     require("apt-get", "containerd", "docker", "docker-registry", "dockerd", "iptables", root=True)
     require("qemu-aarch64", "runc", "ssh", "sshd")

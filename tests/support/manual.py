@@ -79,6 +79,8 @@ def taken():
 class Shell:
     """A reader's shell, with gpuslice and the `programs` folders on its PATH."""
 
+    seconds = 300  # For one command.
+
     def __init__(self, folder, *programs, **env):
         path = os.pathsep.join(map(str, [*programs, Path(sys.executable).parent, os.defpath]))
         usual = {"PATH": path, "HOME": folder, "PYTHONPATH": os.getenv("PYTHONPATH", "")}
@@ -101,7 +103,7 @@ class Shell:
         return await self._bash(f'{text}\nexit "${{PIPESTATUS[0]}}"')
 
     async def _bash(self, script):
-        bash = "env", "-C", self.folder, "timeout", 300, "bash", "-c", script
+        bash = "env", "-C", self.folder, "timeout", self.seconds, "bash", "-c", script
         status, out, err = await execute(*bash, env=self.env, check=False)
         return status, out + err
 
