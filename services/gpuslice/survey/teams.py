@@ -1,6 +1,6 @@
 """Reading the teams' figures, and changing a budget."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -15,7 +15,8 @@ from gpuslice_core.kube import listing
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError
 from gpuslice_core.model import names
-from gpuslice_core.model.budget import Namespace, team_of
+from gpuslice_core.model.budget import Namespace, read_namespace, team_of
+from gpuslice_core.model.objects import Object
 from gpuslice_core.model.text import quoted, some_of
 from gpuslice_core.model.typos import typos_on_namespace
 
@@ -32,18 +33,24 @@ class Change(NamedTuple):
     report: Report  # Of its team alone, as it is afterwards.
 
 
-async def report(api: Api) -> Report:
-    return await _report(api, await _cache(api))
+async def report(api: Api, namespaces: Sequence[Object] | None = None) -> Report:
+    """`namespaces` are for a caller that has listed them already."""
+    namespaces = namespaces or await list_namespaces(api)
+    return await _report(api, await _cache(api, namespaces), namespaces)
 
 
-async def misspelt(api: Api) -> list[Concern]:
+async def list_namespaces(api: Api) -> list[Object]:
+    return [each async for each in listing.each(api, listing.NAMESPACES)]
+
+
+def misspelt(namespaces: Sequence[Object]) -> list[Concern]:
     """What Namespaces say in vain."""
     found = []
-    async for each in listing.each(api, listing.NAMESPACES):
-        name = each.metadata.name
-        team = each.metadata.labels.get(names.TEAM) or name
+    for metadata in (each.metadata for each in namespaces):
+        name = metadata.name
+        team = metadata.labels.get(names.TEAM) or name
         fix = f"Correct it: kubectl edit namespace {name}"
-        typos = typos_on_namespace(each.metadata)
+        typos = typos_on_namespace(metadata)
         found += [Concern([team], f"Namespace {name}: {typo}", fix) for typo in typos]
     return found
 
@@ -52,13 +59,14 @@ async def set_budget(
     api: Api, name: str, annotations: Mapping[str, str | None], dry_run: bool
 ) -> Change:
     """None removes an annotation. The warnings are worked out before anything is written."""
-    cache = await _cache(api)
+    namespaces = await list_namespaces(api)
+    cache = await _cache(api, namespaces)
     snapshot = cache.snapshot()
     namespace = _namespace_for(name, snapshot.catalog.namespaces)
     old = snapshot.catalog.namespaces[namespace]
     budget = {key: text for key, text in {**old.budget, **annotations}.items() if text}
     snapshot.put_records("namespaces", {namespace: Namespace(old.labels, budget)})
-    team, whole = snapshot.teams.name_of(namespace), await _report(api, cache)
+    team, whole = snapshot.teams.name_of(namespace), await _report(api, cache, namespaces)
     patch = {"metadata": {"annotations": annotations}}
     query = {"dryRun": "All"} if dry_run else None
     try:
@@ -69,15 +77,16 @@ async def set_budget(
     return Change(namespace, Report(own, [each for each in whole.warnings if team in each.teams]))
 
 
-async def _cache(api: Api) -> Cache:
+async def _cache(api: Api, namespaces: Sequence[Object]) -> Cache:
     cache = await Cache.taken(api)
-    await tables.fill_namespaces(api, cache.snapshot())
+    records = {each.metadata.name: read_namespace(each) for each in namespaces}
+    tables.replace(cache.snapshot(), "namespaces", records)
     return cache
 
 
-async def _report(api: Api, cache: Cache) -> Report:
+async def _report(api: Api, cache: Cache, namespaces: Sequence[Object]) -> Report:
     view = await QueueView.taken(api, cache)
-    warnings = [*await misspelt(api), *concerns(view.snapshot)]
+    warnings = [*misspelt(namespaces), *concerns(view.snapshot)]
     return Report(team_views(view.snapshot, view.queue, view.standings), warnings)
 
 
