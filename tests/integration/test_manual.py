@@ -1,21 +1,18 @@
 """The manual's commands, in order, on the cluster of a plain `gpuslice up`."""
 
-import asyncio
 import json
-import multiprocessing
 import os
 import re
 import shlex
 import shutil
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import pytest
 
 from gpuslice.local.process import Process
-from tests.support import manual
+from tests.support import forking, manual
 from tests.support.manual import Command
 from tests.support.world import ROOT, eventually
 
@@ -39,8 +36,8 @@ OWN_FILES = {  # What the pages expect their reader to have.
 
 
 class Terminal(manual.Shell):
-    def __init__(self, folder, worker, env):
-        self.folder, self._worker, self.env = folder, worker, env
+    def __init__(self, folder, env):
+        self.folder, self.env = folder, env
 
     async def follow(self, page):
         for command in manual.on_page(page):
@@ -53,8 +50,9 @@ class Terminal(manual.Shell):
 
     async def attempt(self, text):
         if text.startswith("gpuslice ") and not set("|<>$") & set(text):
-            call = manual.run_gpuslice, shlex.split(text, comments=True)[1:], self.env
-            return await asyncio.wrap_future(self._worker.submit(*call))
+            arguments = shlex.split(text, comments=True)[1:]
+            status, out, err = await forking.run(arguments, self.env, self.folder)
+            return status, out + err
         return await super().attempt(text)
 
     def with_own_kubeconfig(self, **user):
@@ -62,7 +60,7 @@ class Terminal(manual.Shell):
         config = json.loads(Path(self.env["KUBECONFIG"]).read_text())
         config["users"][0]["user"] |= user
         (path := self.folder / "kubeconfig").write_text(json.dumps(config))
-        return Terminal(self.folder, self._worker, self.env | {"KUBECONFIG": str(path)})
+        return Terminal(self.folder, self.env | {"KUBECONFIG": str(path)})
 
 
 @pytest.fixture
@@ -82,15 +80,13 @@ async def terminal(programs, checkout, tmp_path):
     places = {"GPUSLICE_DIR": str(tmp_path / "up"), "GPUSLICE_BIN_DIR": str(programs)}
     up = Process("up", [program, *words], tmp_path / "up.log", env=places)
     env = {"PATH": os.defpath, "HOME": str(tmp_path), "PYTHONPATH": os.getenv("PYTHONPATH", "")}
-    spawn = multiprocessing.get_context("spawn")
     try:
         await eventually(lambda: "Ctrl-C" in up.log.read_text() or up.exit_status is not None, 180)
         assert up.exit_status is None, up.log.read_text()
-        with ProcessPoolExecutor(1, spawn, os.chdir, [checkout]) as worker:
-            terminal = Terminal(checkout, worker, env)
-            for line in re.findall(r"export .*", up.log.read_text()):
-                await terminal.run(Command(line))
-            yield terminal
+        terminal = Terminal(checkout, env)
+        for line in re.findall(r"export .*", up.log.read_text()):
+            await terminal.run(Command(line))
+        yield terminal
     finally:
         await up.stop()
 

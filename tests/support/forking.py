@@ -1,6 +1,6 @@
 """Starting `gpuslice` from a process that has already imported its libraries.
 
-The tests start it about a thousand times, and importing is most of what a start costs. Each start
+The tests start it hundreds of times, and importing is most of what a start costs. Each start
 is still a process of its own, with its own flags, variables, output and signals. The benchmarks,
 the chaos run and the tests of the installed command start a new interpreter instead, so their
 services also differ in their hash seeds.
@@ -38,9 +38,9 @@ def can_fork(env):
 class Fork(_server.Process):
     """With those methods of Popen that a Process calls."""
 
-    def __init__(self, arguments, env, out, err):
+    def __init__(self, arguments, env, out, err, folder="."):
         given = [*map(str, arguments)], {name: str(value) for name, value in env.items()}
-        super().__init__(target=_become_gpuslice, args=(*given, out, err), daemon=True)
+        super().__init__(target=_become_gpuslice, args=(*given, out, err, folder), daemon=True)
         self.start()
 
     def poll(self):
@@ -63,12 +63,12 @@ class ForkedProcess(Process):
             super().start()
 
 
-async def run(arguments, env):
+async def run(arguments, env, folder="."):
     """Its exit status, output and errors."""
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
-    with TemporaryDirectory() as folder:
-        out, err = Path(folder, "out"), Path(folder, "err")
-        fork = Fork(arguments, env, out, err)
+    with TemporaryDirectory() as own:
+        out, err = Path(own, "out"), Path(own, "err")
+        fork = Fork(arguments, env, out, err, folder)
         loop.add_reader(fork.sentinel, ended.set)
         try:
             await ended.wait()
@@ -79,10 +79,11 @@ async def run(arguments, env):
         return fork.exitcode, out.read_bytes().decode(), err.read_bytes().decode()
 
 
-def _become_gpuslice(arguments, env, out, err):
+def _become_gpuslice(arguments, env, out, err, folder):
     from gpuslice.cli import main
 
     os.setsid()
+    os.chdir(folder)
     threading.Thread(target=_end_with_the_tests, daemon=True).start()
     for path, stream in ((out, sys.stdout), (err, sys.stderr)):
         with path.open("ab") as file:

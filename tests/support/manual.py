@@ -110,13 +110,3 @@ class Shell:
 
 def _lines(output):
     return {" ".join(_VARYING.sub("", line).split()) for line in output.splitlines()} - {"", "..."}
-
-
-def run_gpuslice(arguments, env):
-    """For a worker process, which then imports the commands' libraries only once."""
-    from click.testing import CliRunner
-
-    from gpuslice.cli import main
-
-    result = CliRunner().invoke(main, arguments, env=env, catch_exceptions=False)
-    return result.exit_code, result.output
