@@ -36,13 +36,17 @@ class Informer(Generic[T, _Item]):
             else:
                 self.items.pop(self.key(found), None)
         self.on_change()
-        if self._pulse:
+        if self._pulse and listed:  # Part of a list is not yet the whole truth.
+            self._pulse.beat()
+        elif self._pulse:
             self._pulse.ok()
 
     async def keep_only(self, listed: set[str]) -> None:
         self.items = {key: item for key, item in self.items.items() if key in listed}
         self.listed = True
         self.on_change()
+        if self._pulse:
+            self._pulse.ok()
 
     async def fill(self, api: Api, kind: Kind[T]) -> None:
         with _refusals_as_outages():
