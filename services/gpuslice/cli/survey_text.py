@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 
 from rich.text import Text
 
@@ -163,6 +164,7 @@ def _origin(created: int, owner: str) -> str:
     )
 
 
+@lru_cache
 def _bar(booked: int, size: int) -> Line:
     """Empty only when nothing is booked, and full only when nothing is left."""
     if booked == 0:

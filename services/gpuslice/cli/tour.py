@@ -21,10 +21,9 @@ from gpuslice.survey.views import Survey
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube import listing
 from gpuslice_core.kube.api import Api
-from gpuslice_core.kube.events import EVENTS, EventObject
 from gpuslice_core.kube.nodes import path as node_path
 from gpuslice_core.model import names
-from gpuslice_core.model.objects import PodObject
+from gpuslice_core.model.objects import EventObject, PodObject
 from gpuslice_core.model.text import plain
 
 NODE_GRACE = 3
@@ -133,7 +132,8 @@ async def _events(api: Api, reason: str, count: int) -> list[EventObject]:
     found: list[EventObject] = []
 
     async def enough() -> bool:
-        found[:] = [e async for e in listing.each(api, EVENTS, fieldSelector=f"reason={reason}")]
+        events = listing.each(api, listing.EVENTS, fieldSelector=f"reason={reason}")
+        found[:] = [event async for event in events]
         return len(found) >= count
 
     await _until(enough, f"{count} Events {reason}")

@@ -7,7 +7,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from gpuslice.survey.lookup import REMOVALS
-from gpuslice_core.kube.events import EventObject
+from gpuslice_core.model.objects import EventObject
 
 SELECTOR = "source=gpuslice,type=Warning,reason!=FailedScheduling"
 _REASONS = (*REMOVALS, "ReservationRevoked")

@@ -21,11 +21,10 @@ from gpuslice_core.errors import Outage
 from gpuslice_core.kube import listing
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError, Denied
-from gpuslice_core.kube.events import EVENTS, EventObject
 from gpuslice_core.kube.informer import Informer
 from gpuslice_core.model.budget import Namespace, read_namespace
 from gpuslice_core.model.catalog import key_of
-from gpuslice_core.model.objects import Object, PodObject
+from gpuslice_core.model.objects import EventObject, Object, PodObject
 from gpuslice_core.model.pod import is_ours
 from gpuslice_core.runtime.health import Pulse
 from gpuslice_core.runtime.service import Task, probe
@@ -60,7 +59,9 @@ class State:
     def followers(self, api: Api) -> dict[str, Task]:
         self._api = api
         return self.cache.followers(api) | {
-            "events": self._evictions.follower(api, EVENTS, fieldSelector=evictions.SELECTOR),
+            "events": self._evictions.follower(
+                api, listing.EVENTS, fieldSelector=evictions.SELECTOR
+            ),
             "unbound": self._unbound.follower(api, listing.PODS, fieldSelector="spec.nodeName="),
             "namespaces": self._follow_namespaces,
             "staleness": probe(self._note_staleness, 1),

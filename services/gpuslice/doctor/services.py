@@ -8,7 +8,7 @@ import msgspec
 
 from gpuslice.doctor.finding import Finding, Level
 from gpuslice_core.errors import Outage
-from gpuslice_core.kube import events, listing
+from gpuslice_core.kube import listing, notices
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError
 from gpuslice_core.kube.installation import OURS
@@ -117,7 +117,7 @@ class Services:
             return Finding("services", "ok", f"{name} is ready.")
         for container in status.init_container_statuses + status.container_statuses:
             if (waiting := container.state.waiting) and waiting.reason != "PodInitializing":
-                cause = waiting.message or await events.last_warning(self._api, pod.metadata)
+                cause = waiting.message or await notices.last_warning(self._api, pod.metadata)
                 message = f"{name} does not run: {waiting.reason}. {cause}".strip()
                 fix = logs if waiting.reason == "CrashLoopBackOff" else describe
                 return Finding("services", "error", message, _FIXES.get(waiting.reason, fix))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from gpuslice.selftest.verdict import DOCTOR, ProbePod, Verdict, failure, judge, known_fix
 from gpuslice_core.errors import InputError, Outage
-from gpuslice_core.kube import events, installation, listing, pods
+from gpuslice_core.kube import installation, listing, notices, pods
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError, NotFound, Refused
 from gpuslice_core.kube.retry import retrying
@@ -92,7 +92,7 @@ class Trial:
                 message = f"The pod cannot be placed: {pod.why_unschedulable}"
                 return Verdict(node, "untested", message, "Try again when the node takes pods.")
             warning = (
-                await events.last_warning(self.api, pod.metadata) if pod.spec.node_name else ""
+                await notices.last_warning(self.api, pod.metadata) if pod.spec.node_name else ""
             )
             if known_fix(warning):
                 return failure(node, f"The pod cannot start. {warning}")

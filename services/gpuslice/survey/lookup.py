@@ -7,8 +7,7 @@ from gpuslice_core.errors import InputError
 from gpuslice_core.kube import listing, pods
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import Denied, NotFound
-from gpuslice_core.kube.events import EventObject
-from gpuslice_core.model.objects import PodObject, PodRef
+from gpuslice_core.model.objects import EventObject, PodObject, PodRef
 from gpuslice_core.model.text import some_of
 
 # The reasons of the Events that gpuslice leaves on a pod that it evicts or deletes.

@@ -1,6 +1,7 @@
 """What a cache adds up to: the survey of cards, their pods and the pods that wait."""
 
 import time
+from collections import defaultdict
 from collections.abc import Mapping
 
 from gpuslice.survey import tables, totals
@@ -42,12 +43,12 @@ def survey(cache: Cache) -> Survey:
     nodes = {name: _node_view(name, each) for name, each in sorted(machines.items())}
     for use in utilisation(snapshot, (each.pod.needs for each in unbound)):
         nodes[use.node].cards.append(_card_view(use, machines[use.node].node))
-    ghosts = []
+    on_node = defaultdict[str, list[Bound]](list)
     for each in bound:
-        if each.node in nodes:
-            _add_holder(nodes[each.node], each, machines[each.node].report)
-        else:
-            ghosts.append(Ghost(each.ref.namespace, each.ref.name, each.node))
+        on_node[each.node].append(each)
+    for name, node in nodes.items():
+        _add_holders(node, on_node[name], machines[name].report)
+    ghosts = [Ghost(b.ref.namespace, b.ref.name, b.node) for b in bound if b.node not in nodes]
     gangs = gang_views(snapshot, (each.pod for each in unbound))
     views, waiting = list(nodes.values()), [_waiting_view(each, gangs) for each in unbound]
     return Survey(
@@ -127,16 +128,19 @@ def _holder(bound: Bound, booking: Booking, uuid: str) -> Holder:
     return holder
 
 
-def _add_holder(node: NodeView, bound: Bound, report: Report) -> None:
-    if not (booking := bound.booking):
-        return
-    ref, use = bound.ref, report.used.get(bound.ref.uid) if report.is_current(time.time()) else None
-    if booking.problem:
-        node.problems.append(f"{ref}: {booking.problem}")
-    for uuid in booking.cards:
-        if card := next((card for card in node.cards if card.uuid == uuid), None):
+def _add_holders(node: NodeView, pods: list[Bound], report: Report) -> None:
+    cards = {card.uuid: card for card in node.cards}
+    used = report.used if report.is_current(time.time()) else {}
+    for bound in pods:
+        if not (booking := bound.booking):
+            continue
+        ref, use = bound.ref, used.get(bound.ref.uid)
+        if booking.problem:
+            node.problems.append(f"{ref}: {booking.problem}")
+        for uuid in booking.cards:
+            if uuid not in cards:
+                node.problems.append(f"{ref} holds {uuid}, which is not in the inventory")
+                continue
             holder = _holder(bound, booking, uuid)
             holder.limit, holder.use = report.limited.get(ref.uid), UseView.of(use) if use else None
-            card.pods.append(holder)
-        else:
-            node.problems.append(f"{ref} holds {uuid}, which is not in the inventory")
+            cards[uuid].pods.append(holder)

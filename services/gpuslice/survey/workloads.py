@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpuslice.survey import lookup
 from gpuslice.survey.answer import WorkloadView
 from gpuslice_core.diagnosis.findings import GangView
-from gpuslice_core.kube import events, listing
+from gpuslice_core.kube import listing, notices
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import Denied, NotFound
 from gpuslice_core.model import names
@@ -165,7 +165,7 @@ async def why_none(api: Api, workload: Workload) -> str:
     if workload.spec.replicas == 0:
         return "It is scaled to 0."
     with suppress(Denied):
-        return await events.last_warning(api, workload.metadata)
+        return await notices.last_warning(api, workload.metadata)
     return ""
 
 

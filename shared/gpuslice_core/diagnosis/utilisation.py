@@ -1,6 +1,6 @@
 """How much of each card is booked, free, and stranded."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
@@ -52,7 +52,7 @@ def utilisation(snapshot: Snapshot, waiting: Iterable[Needs]) -> Iterator[Use]:
     stranded = (wanted & ~usable).T.tolist()
 
     for info in snapshot.nodes.values():
-        memory, compute = Counter[str](), Counter[str]()
+        memory, compute = defaultdict[str, int](int), defaultdict[str, int](int)
         for booking in info.bookings.values():
             for uuid, charge in booking.cards.items():
                 memory[uuid] += charge.memory_mib

@@ -1,4 +1,4 @@
-"""Events on pods."""
+"""Writing Events on pods."""
 
 import hashlib
 from contextlib import suppress
@@ -9,36 +9,11 @@ import structlog
 from gpuslice_core.errors import Outage
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError, Conflict
-from gpuslice_core.kube.listing import Kind, each
 from gpuslice_core.kube.pods import timestamp
 from gpuslice_core.kube.retry import retrying
-from gpuslice_core.model.objects import Metadata, Object, PodRef
-from gpuslice_core.model.record import Record
+from gpuslice_core.model.objects import PodRef
 
 log = structlog.get_logger()
-
-
-class _Subject(Record, frozen=True):
-    namespace: str = ""
-    name: str = ""
-
-
-class EventObject(Object, frozen=True):
-    involved_object: _Subject = _Subject()
-    reason: str = ""
-    message: str = ""
-    last_timestamp: str | None = None
-
-
-EVENTS = Kind("/api/v1/events", EventObject)
-
-
-async def last_warning(api: Api, about: Metadata) -> str:
-    """Why a pod's sandbox cannot be made shows nowhere else."""
-    kind = Kind(f"/api/v1/namespaces/{about.namespace}/events", EventObject)
-    own = f"involvedObject.uid={about.uid},type=Warning"
-    said = [event.message async for event in each(api, kind, fieldSelector=own)]
-    return said[-1] if said else ""
 
 
 async def record(

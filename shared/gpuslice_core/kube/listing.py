@@ -13,7 +13,7 @@ from gpuslice_core.kube import errors
 from gpuslice_core.kube.api import Api, decode
 from gpuslice_core.kube.retry import retrying
 from gpuslice_core.model.catalog import SOURCES
-from gpuslice_core.model.objects import NodeObject, Object, PodObject
+from gpuslice_core.model.objects import EventObject, NodeObject, Object, PodObject
 
 T = TypeVar("T", bound=Object)
 
@@ -36,6 +36,7 @@ class Kind(Generic[T]):
 
 PODS = Kind("/api/v1/pods", PodObject)
 NODES = Kind("/api/v1/nodes", NodeObject)
+EVENTS = Kind("/api/v1/events", EventObject)
 CATALOG = {table: Kind(source.path, source.kind) for table, source in SOURCES.items()}
 NAMESPACES = CATALOG["namespaces"]
 

@@ -306,3 +306,15 @@ class NodeObject(Object, frozen=True):
         return not self.ready and any(
             taint.key == "node.kubernetes.io/out-of-service" for taint in self.spec.taints
         )
+
+
+class Subject(Record, frozen=True):
+    namespace: str = ""
+    name: str = ""
+
+
+class EventObject(Object, frozen=True):
+    involved_object: Subject = Subject()
+    reason: str = ""
+    message: str = ""
+    last_timestamp: str | None = None
