@@ -82,8 +82,10 @@ services:
 
   dashboard: # http://localhost:9807
     <<: *service
-    command: [dashboard]
-    ports: ["127.0.0.1:9807:9800"]
+    command: [dashboard, "--keyed-answers-listen=*:9808", --namespace=kube-system]
+    ports: ["127.0.0.1:9807:9800", "127.0.0.1:9808:9808"]
+    depends_on:
+      register: {condition: service_completed_successfully}
 
   kube-lane:
     image: registry.k8s.io/kube-scheduler:v1.34.3
@@ -121,7 +123,7 @@ services:
       - credentials:/credentials
       - ./compose:/host:z
 
-  register: # The webhook and the admission policies, with the API server.
+  register: # The webhook, the admission policies and the Secrets, with the API server.
     <<: *gpuslice
     entrypoint: [python3, -m, gpuslice.local.compose, register]
     environment: {KUBECONFIG: /credentials/kubeconfig}

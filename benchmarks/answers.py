@@ -51,6 +51,10 @@ async def main(nodes, runs):
             for way, flags in ways.items():
                 for name, command in COMMANDS.items():
                     rows.append((name, way, *await medians(world, [*command, *flags], runs)))
+        await world.cluster.start_dashboard()
+        local = f"--kubeconfig={world.cluster.publish()}"
+        for name, command in COMMANDS.items():
+            rows.append((name, "local", *await medians(world, [*command, local], runs)))
         print("\n".join(aligned(rows)))
 
 

@@ -40,6 +40,7 @@ services:
     environment: {<<: *redis, GPUSLICE_LISTEN: "127.0.0.1:9804"}
   dashboard:
     <<: *service
+    command: [dashboard] # No answers on the host's network.
     environment: {GPUSLICE_LISTEN: "127.0.0.1:9807"}
 
   # That cluster could not call a webhook here, so pods must name their lane.

@@ -59,6 +59,8 @@ async def test_compose_runs_a_whole_cluster_and_restarts_services_on_an_edit(ter
         for manifest in (plain, kube):
             await shell.output(f"kubectl apply -f - <<EOF\n{json.dumps(manifest)}\nEOF")
         await shell.output("kubectl wait --for=condition=Ready pod/plain pod/kube --timeout=60s")
+        said = await shell.output("PYTHONPROFILEIMPORTTIME=1 gpuslice status 2>&1")
+        assert ("default/kube" in said, "numpy" in said) == (True, False)  # From the dashboard.
 
         page = terminal.folder / "services/gpuslice/dashboard/page/index.html"
         await eventually(lambda: "Watch enabled" in foreground.log.read_text())

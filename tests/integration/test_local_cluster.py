@@ -14,6 +14,7 @@ import pytest
 
 from gpuslice.local.process import Process
 from tests.support import manual
+from tests.support.answers import answered
 from tests.support.builders import node, pod, workload
 from tests.support.needs import require
 from tests.support.world import ROOT, doctor, eventually, execute, gpuslice
@@ -89,6 +90,7 @@ async def test_up_serves_kubectl_and_leaves_nothing_behind_on_sigterm(up, tmp_pa
     page = re.search(r"dashboard is at (\S+)", process.log.read_text())[1]
     async with aiohttp.request("GET", f"{page}state.json") as reply:
         assert (await reply.json())["view"]["nodes"]["total"] == 6
+    assert "default/inference-" in await answered("status", f"--kubeconfig={kubeconfig}")
     assert "redis-cli -p " in process.log.read_text()
     status, _, complaint = await gpuslice("up", f"--dir={tmp_path}", check=False)
     assert (status, "already runs" in complaint, kubeconfig.exists()) == (2, True, True)

@@ -5,7 +5,7 @@ import secrets
 
 import pytest
 
-from gpuslice.local import lanes
+from gpuslice.local.home import NAMESPACE
 from gpuslice_core.kube import rights
 from tests.support.builders import (
     ZONE,
@@ -87,7 +87,7 @@ async def test_only_a_pod_whose_claims_are_all_bound_gets_the_stream_lane(admitt
 
 
 async def test_a_pod_whose_claim_the_webhook_may_not_read_gets_the_kube_lane(admitting, home):
-    world, needed = admitting, rights.of_webhook(lanes.WEBHOOK_NAMESPACE, "webhook", "gpuslice")
+    world, needed = admitting, rights.of_webhook(NAMESPACE, "webhook", "gpuslice")
     await provide(world, home)
     kubeconfig, change = await world.account("gc", more=needed)
     await world.cluster.start_webhook(f"--kubeconfig={kubeconfig}")

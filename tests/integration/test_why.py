@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import shlex
 import time
 from functools import partial
@@ -10,13 +9,17 @@ from functools import partial
 import aiohttp
 import msgspec
 import pytest
+import yaml
+from aiohttp import web
 
 from gpuslice.survey import ask, lookup, remote, workloads
 from gpuslice.survey.cache import Cache
 from gpuslice.survey.status import survey
 from gpuslice.survey.why import why_from
+from gpuslice_core.kube import listing
 from gpuslice_core.model.report import Report, Use, write_report
-from tests.support.answers import answering, through, user_of
+from gpuslice_core.runtime.health import Pulse
+from tests.support.answers import answered, answering, through, user_of
 from tests.support.builders import holder, node, pod, workload
 from tests.support.world import eventually, gpuslice
 
@@ -250,13 +253,8 @@ async def test_by_default_the_dashboard_answers_only_those_who_see_all(bare, pro
         binding = "rolebinding", "operators", "--role=see-all", f"--serviceaccount={team}:user"
         await bare.kubectl("create", "-n", home, *binding)
         assert "default/secret.0" in await eventually(lambda: say("status", *user))
-        # Loading what only a listing or a service needs would take longer than the answer.
-        env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
         for command in (["status"], ["why", f"{team}/next"]):
-            _, said, imports = await gpuslice(*command, *user, env=env)
-            assert "default/secret.0" in said
-            libraries = {"aiohttp", "aiohttp.web", "numpy"} & {*imports.split()}
-            assert libraries == {"aiohttp"}
+            assert "default/secret.0" in await answered(*command, *user)
 
 
 async def test_the_dashboard_answers_each_caller_as_far_as_their_rights_go(bare, proxy, team):
@@ -299,3 +297,50 @@ async def test_when_the_dashboard_is_down_the_commands_say_so_and_list(bare, pro
     _, said, complaint = await gpuslice("why", f"{team}/next", proxy.flag)
     assert "default/secret.0" in said
     assert "gpuslice/answers gave no answer; --direct skips it" in complaint
+
+
+async def test_a_local_dashboard_answers_its_administrator_and_no_mere_user(bare, team, tmp_path):
+    await bare.cluster.start_dashboard()
+    answers, pki, server = bare.cluster.answers, bare.cluster.pki, bare.cluster.server
+    token = yaml.safe_load((await user_of(bare, team, "pods")).read_text())["users"][0]["user"]
+    pki.write_kubeconfig(owner := tmp_path / "owner", server, answers=answers)
+    pki.write_kubeconfig(user := tmp_path / "user", server, token["token"], answers)
+    for command in (["status", "-n", team], ["why", f"{team}/next"]):
+        assert await answered(*command, f"--kubeconfig={owner}")
+        _, said, complaint = await gpuslice(*command, f"--kubeconfig={user}")
+        assert ("right to list nodes" in said, "secret" in said, complaint) == (True, False, "")
+
+    await bare.stop("dashboard")
+    _, said, complaint = await gpuslice("status", f"--kubeconfig={owner}")
+    assert "default/secret.0" in said
+    assert (
+        complaint
+        == f"The dashboard at 127.0.0.1:{answers.port} gave no answer; --direct skips it.\n"
+    )
+
+    owner.write_text(owner.read_text().replace(f'"port": {answers.port}', '"port": "1@elsewhere"'))
+    status, _, complaint = await gpuslice("status", f"--kubeconfig={owner}", check=False)
+    assert (status, "extension gpuslice.io/answers is not valid" in complaint) == (2, True)
+
+
+async def test_an_answer_that_cannot_be_read_is_not_blamed_on_the_api_server(bare, proxy, team):
+    async def garbled(_):
+        return web.Response(body=b"[]")
+
+    proxy.rules[r"POST \S+/proxy/"] = garbled
+    _, said, complaint = await gpuslice("why", f"{team}/next", proxy.flag)
+    assert "default/secret.0" in said
+    assert complaint.startswith("The dashboard's answer is of no use")
+
+
+async def test_a_cache_is_not_ready_until_its_list_has_ended(bare, monkeypatch):
+    await bare.add(node("n1", [16]), node("n2", [16]), node("n3", [16]))
+    monkeypatch.setattr(listing, "_PAGE", 1)
+    nodes, pulse, ready_with = Cache().nodes, Pulse("nodes"), []
+    monkeypatch.setattr(pulse, "ok", lambda: ready_with.append(len(nodes.items)))
+    following = asyncio.create_task(nodes.follower(bare.api, listing.NODES)(pulse))
+    try:
+        await eventually(lambda: ready_with)
+    finally:
+        following.cancel()
+    assert ready_with[0] == 3

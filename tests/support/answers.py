@@ -5,6 +5,7 @@ Service, and dials nothing; the stand-in then hands the question to the dashboar
 tests/kubelet/test_chart.py goes through the real proxy.
 """
 
+import os
 from contextlib import asynccontextmanager
 
 import aiohttp
@@ -12,7 +13,7 @@ import yaml
 from aiohttp import web
 
 from gpuslice.local.ports import free_port
-from tests.support.world import ROOT
+from tests.support.world import ROOT, gpuslice
 
 _BASE, _FOR_USERS = ("base/dashboard.yaml", "base/answers.yaml"), "components/answers/ask.yaml"
 _KINDS = "ServiceAccount", "Secret", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"
@@ -70,3 +71,14 @@ def through(proxy, kubeconfig):
     config["clusters"] = yaml.safe_load(proxy.kubeconfig.read_text())["clusters"]
     (path := kubeconfig.with_suffix(".proxied")).write_text(yaml.safe_dump(config))
     return f"--kubeconfig={path}"
+
+
+async def answered(*arguments):
+    """What a command prints, which must come from the dashboard.
+
+    It then loads nothing that only a listing or a service needs: that takes longer than the answer.
+    """
+    env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    _, said, imports = await gpuslice(*arguments, env=env)
+    assert {"aiohttp", "aiohttp.web", "numpy", "structlog"} & {*imports.split()} == {"aiohttp"}
+    return said

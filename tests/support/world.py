@@ -11,7 +11,7 @@ from pathlib import Path
 
 import redis.asyncio
 
-from gpuslice.local import lanes
+from gpuslice.local import home
 from gpuslice.local.cluster import LocalCluster, readiness, until_ready
 from gpuslice_core.bus.store import RedisSettings, Store
 from gpuslice_core.errors import Outage
@@ -243,7 +243,7 @@ class World:
         """Undo the cluster's `start_webhook`."""
         kinds = "mutatingwebhookconfigurations,validatingadmissionpolicybindings"
         await self.kubectl("delete", f"{kinds},validatingadmissionpolicies", "--all")
-        await self.kubectl("delete", "secret", "webhook", "-n", lanes.WEBHOOK_NAMESPACE)
+        await self.kubectl("delete", "secret", "webhook", "-n", home.NAMESPACE)
         await self.until_admission_is_off()
 
     async def until_admission_is_off(self):

@@ -1,5 +1,6 @@
 """The commands around the local cluster."""
 
+import asyncio
 import os
 import shlex
 import sysconfig
@@ -144,12 +145,13 @@ def up(folder: Path | None, **flags: Any) -> None:
         hours, seconds = divmod(int(flags["move_after"]), 3600)
         allocator.append(f"--move-after={hours}h{seconds}s")
         commands = _all_services(*allocator, node_grace=flags["node_grace"])
-        commands["dashboard"] = ()
         async with _cluster(
             folder or _default_dir(), flags, {} if flags["no_services"] else commands
         ) as cluster:
             if not flags["no_services"]:
-                await _start_lanes(cluster, flags)
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(_start_lanes(cluster, flags))
+                    group.create_task(cluster.start_dashboard())
             if flags["take_over"] and "webhook" not in cluster.processes:
                 warn("--take-over has no effect, because this cluster runs no webhook.")
             if flags["default_scheduler"]:

@@ -38,7 +38,7 @@ def status(watch: bool, output: str, **flags: Any) -> None:
     async def main() -> None:
         async with connect.api(flags) as api:
             if not watch:
-                return view.print(await survey(api, namespace, remote_for(api, flags)))
+                return view.print(await survey(api, namespace, await remote_for(api, flags)))
             from gpuslice_core.runtime import logs
 
             logs.configure("status", "error", "text")

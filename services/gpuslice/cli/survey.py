@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpuslice.cli.running import warn
 from gpuslice.survey.remote import Remote
+from gpuslice.survey.routes import route
 from gpuslice.survey.views import Survey
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError, Denied, NotFound, Unauthenticated
@@ -22,10 +23,11 @@ _PACE = 0.5
 _GROUPS_SECONDS = 10  # PodGroups are not watched, but listed: for a new gang, and this often.
 
 
-def remote_for(api: Api, flags: Mapping[str, Any]) -> Remote | None:
+async def remote_for(api: Api, flags: Mapping[str, Any]) -> Remote | None:
     if flags["direct"]:
         return None
-    return Remote(api, flags["installed_in"], lambda problem: warn(plain(problem)))
+    way = await route(api, flags["installed_in"])
+    return Remote(api, way, lambda problem: warn(plain(problem)))
 
 
 async def survey(api: Api, namespace: str = "", remote: Remote | None = None) -> Survey:

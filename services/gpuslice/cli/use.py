@@ -58,7 +58,7 @@ def _survey(flags: Mapping[str, Any]) -> "Survey":
 
     async def main() -> "Survey":
         async with connect.api(flags) as api:
-            return await survey(api, kubectl.narrowed_to(flags), remote_for(api, flags))
+            return await survey(api, kubectl.narrowed_to(flags), await remote_for(api, flags))
 
     return run(main())
 

@@ -45,7 +45,7 @@ async def _ask(api: "Api", given: str, name: str, flags: Mapping[str, Any]) -> "
     from gpuslice.survey import ask, lookup, workloads
     from gpuslice_core.kube.errors import Denied
 
-    remote = remote_for(api, flags)
+    remote = await remote_for(api, flags)
     if not (kind := workloads.KINDS.get(given)):
         return await ask.about_pod(api, remote, await namespace_for(api, given, name, flags), name)
     namespace = flags["namespace"] or api.default_namespace()

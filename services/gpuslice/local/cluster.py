@@ -11,11 +11,12 @@ from typing import Self
 
 import aiohttp
 
-from gpuslice.local import commands, lanes
+from gpuslice.local import commands, home, lanes
 from gpuslice.local.manifests import DEFAULT_ACCOUNT
 from gpuslice.local.pki import Pki
 from gpuslice.local.ports import free_port, steady_port
 from gpuslice.local.process import Process
+from gpuslice.survey.routes import Loopback
 from gpuslice_core.errors import InputError, Outage
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError
@@ -41,6 +42,7 @@ class LocalCluster:
         self.server = f"https://127.0.0.1:{self.api_port}"
         self.redis_url = f"redis://127.0.0.1:{self.redis_port}/0"
         self.api = Api(str(self.kubeconfig))
+        self.answers: Loopback | None = None  # Once the dashboard gives them.
         self.processes: dict[str, Process] = {}
         self._cleanup = ExitStack()
 
@@ -63,7 +65,7 @@ class LocalCluster:
     def publish(self) -> Path:
         """Write FOLDER/kubeconfig, which tells others that the cluster is ready."""
         path = self.folder / "kubeconfig"
-        self.pki.write_kubeconfig(path, self.server)
+        self.pki.write_kubeconfig(path, self.server, answers=self.answers)
         self._cleanup.callback(path.unlink, missing_ok=True)
         return path
 
@@ -88,12 +90,19 @@ class LocalCluster:
     async def start_webhook(self, *flags: str, dialects: Sequence[str] = ()) -> Process:
         address = f"127.0.0.1:{self.webhook_port}"
         await lanes.register_webhook(self.api, address, dialects)
-        own = [f"--webhook-listen={address}", f"--namespace={lanes.WEBHOOK_NAMESPACE}"]
+        own = [f"--webhook-listen={address}", f"--namespace={home.NAMESPACE}"]
         own += ["--host=127.0.0.1", *(f"--dialect={name}" for name in dialects)]
         webhook = self.run_service("webhook", *own, *flags)
         await until_ready(webhook)
         await webhook.wait_until(lambda: lanes.check_webhook(self.api))
         return webhook
+
+    async def start_dashboard(self) -> None:
+        """It answers the commands of those who use the kubeconfig from `publish`."""
+        await home.create_secret(self.api, "answers")
+        self.answers = Loopback(free_port(), home.NAMESPACE)
+        listen = f"--keyed-answers-listen=127.0.0.1:{self.answers.port}"
+        await until_ready(self.run_service("dashboard", listen, f"--namespace={home.NAMESPACE}"))
 
     def start_kube_lane(self) -> Process:
         """An allocator must be listening on `extender`."""

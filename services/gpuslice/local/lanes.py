@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuslice.local import saved
+from gpuslice.local import home, saved
 from gpuslice.local.manifests import Manifest
 from gpuslice.local.nodes import create_all
 from gpuslice_core.dialects import DIALECTS
@@ -13,7 +13,6 @@ from gpuslice_core.kube import pods, webhooks
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError
 
-WEBHOOK_NAMESPACE = "kube-system"
 _COLLECTIONS = {
     "MutatingWebhookConfiguration": "mutatingwebhookconfigurations",
     "ValidatingAdmissionPolicy": "validatingadmissionpolicies",
@@ -22,8 +21,7 @@ _COLLECTIONS = {
 
 
 async def register_webhook(api: Api, address: str, dialects: Sequence[str] = ()) -> None:
-    secrets = f"/api/v1/namespaces/{WEBHOOK_NAMESPACE}/secrets"
-    await create_all(api, secrets, [{"metadata": {"name": "webhook"}}])
+    await home.create_secret(api, "webhook")
     for manifest in saved.objects(Path(__file__).with_name("admission.yaml")):
         for hook in manifest.get("webhooks", ()):
             hook["clientConfig"] = {"url": f"https://{address}/mutate"}

@@ -7,6 +7,7 @@ from base64 import b64encode
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpuslice.survey.routes import Loopback
 from gpuslice_core import certificates
 
 
@@ -25,21 +26,22 @@ class Pki:
         write_private(self.account_key, certificates.new_key().decode())
         write_private(self.tokens, f"{secrets.token_hex(24)},admin,admin,system:masters\n")
 
-    def write_kubeconfig(self, path: Path, server: str, token: str | None = None) -> None:
+    def write_kubeconfig(
+        self, path: Path, server: str, token: str | None = None, answers: Loopback | None = None
+    ) -> None:
         """For the administrator, or for whoever `token` belongs to."""
-        authority = b64encode(self.certificate.read_bytes()).decode()
+        cluster = {
+            "server": server,
+            "certificate-authority-data": b64encode(self.certificate.read_bytes()).decode(),
+            "extensions": [answers.as_extension()] if answers else [],
+        }
         name = "gpuslice-local"
         config = {
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": name,
             "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-            "clusters": [
-                {
-                    "name": name,
-                    "cluster": {"server": server, "certificate-authority-data": authority},
-                }
-            ],
+            "clusters": [{"name": name, "cluster": cluster}],
             "users": [
                 {"name": name, "user": {"token": token or self.tokens.read_text().split(",")[0]}}
             ],

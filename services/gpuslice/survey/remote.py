@@ -1,7 +1,8 @@
-"""Asking the dashboard's warm cache, through the API server's service proxy.
+"""Asking the dashboard's warm cache.
 
-The proxy drops the caller's identity, and any pod can reach the port. So each question carries a
-proof of what its caller may read. The proof travels in the body, which audit logs leave out.
+The API server's service proxy drops the caller's identity, and any pod can reach the port. So each
+question carries a proof of what its caller may read. The proof travels in the body, which audit
+logs leave out.
 """
 
 import hashlib
@@ -13,14 +14,15 @@ import msgspec
 from msgspec import Struct
 
 from gpuslice.survey.answer import Answer
+from gpuslice.survey.routes import Route
 from gpuslice.survey.views import Survey
-from gpuslice_core.kube.api import Api, decode
+from gpuslice_core.errors import InputError
+from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError, Denied, NotFound, Unavailable
+from gpuslice_core.model import decoding
 from gpuslice_core.model.objects import Object, PodObject, PodRef
 
 _Reply = TypeVar("_Reply")
-
-_TIMEOUT = 5.0
 
 
 class Question(Struct):
@@ -52,8 +54,8 @@ async def read_key(api: Api, home: str) -> str:
 class Remote:
     """Each method returns None where the caller has to list the cluster itself."""
 
-    def __init__(self, api: Api, home: str, warn: Callable[[str], None]) -> None:
-        self._api, self._home, self._warn = api, home, warn
+    def __init__(self, api: Api, route: Route, warn: Callable[[str], None]) -> None:
+        self._api, self._route, self._warn = api, route, warn
 
     async def why(self, pod: PodObject) -> Answer | None:
         question = Question(await self._key(), pod=pod.ref, proof=proof_of(pod))
@@ -65,21 +67,17 @@ class Remote:
 
     async def _key(self) -> str:
         with suppress(Denied, ApiError):
-            return await read_key(self._api, self._home)
+            return await read_key(self._api, self._route.namespace)
         return ""
 
     async def _ask(self, what: str, question: Question, reply: type[_Reply]) -> _Reply | None:
-        path = f"/api/v1/namespaces/{self._home}/services/answers:answers/proxy/v1/{what}"
         try:
-            body = await self._api.send(
-                "POST", path, msgspec.to_builtins(question), timeout=_TIMEOUT
-            )
-            return decode(body, reply)
+            body = await self._route.post(f"/v1/{what}", msgspec.to_builtins(question))
+            return decoding.decode(body, reply)
         except (Denied, ApiError):  # It is not installed, or not for this user.
-            return None
+            pass
         except Unavailable as outage:
-            self._warn(
-                f"The Service {self._home}/answers gave no answer; --direct skips it. {outage} "
-                "If the dashboard is ready, the API server may not reach dashboard.answersPort."
-            )
-            return None
+            self._warn(str(outage))
+        except InputError as error:
+            self._warn(f"The dashboard's answer is of no use; --direct skips it. {error}")
+        return None

@@ -53,6 +53,11 @@ class Api:
         current, namespaces = credentials.contexts(self._kubeconfig)
         return namespaces.get(self._context or current, "default")
 
+    async def extension(self, name: str) -> object:
+        """What the kubeconfig notes about the cluster under this name, or None."""
+        configuration, _ = await self._connect()
+        return configuration.extensions.get(name)
+
     async def get(self, path: str, reply: type[_Reply], **query: str | int) -> _Reply:
         return decode(await self.send("GET", path, query=query), reply)
 

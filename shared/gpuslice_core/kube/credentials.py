@@ -2,7 +2,7 @@
 
 import os
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +12,7 @@ import msgspec
 
 from gpuslice_core.errors import InputError, Outage
 from gpuslice_core.kube import exec_plugin, impersonation, proxy
-from gpuslice_core.kube.kubeconfig import Entry, Kubeconfig
+from gpuslice_core.kube.kubeconfig import Entry, Kubeconfig, extensions
 from gpuslice_core.kube.tls import Tls
 from gpuslice_core.model.text import quoted, some_of
 from gpuslice_core.runtime.timing import Every
@@ -29,6 +29,7 @@ class Configuration:
     server_name: str | None
     tls: Tls
     proxy: str | None
+    extensions: Mapping[str, object]  # Of the cluster's entry, by name.
     impersonation: Sequence[tuple[str, str]]
     authorization: str
     token_file: str | None  # Where that came from, if it can change.
@@ -65,6 +66,7 @@ async def load(kubeconfig: str | None, context: str | None = None) -> Configurat
             server_name=cluster.get("tls-server-name"),
             tls=Tls.of(cluster, user),
             proxy=proxy.choose(cluster["server"], cluster.get("proxy-url")),
+            extensions=extensions(cluster),
             impersonation=impersonation.headers(user),
             authorization=(await _authorization(user)).strip(),
             token_file=None if user.keys() & {"auth-provider", "token"} else user.get("tokenFile"),

@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from gpuslice_core.errors import InputError
-from gpuslice_core.kube.kubeconfig import Entry, has
+from gpuslice_core.kube.kubeconfig import Entry, extensions, has
 from gpuslice_core.model.record import Record
 
 _EXTENSION = "client.authentication.k8s.io/exec"
@@ -93,8 +93,7 @@ def _cluster_info(cluster: Entry) -> Entry:
     info = {field: cluster[field] for field in _CLUSTER_FIELDS if field in cluster}
     if file := cluster.get("certificate-authority"):
         info.setdefault("certificate-authority-data", _base64(Path(file).read_text()))
-    extensions = {each["name"]: each.get("extension") for each in cluster.get("extensions", ())}
-    return info | {"config": extensions.get(_EXTENSION)}
+    return info | {"config": extensions(cluster).get(_EXTENSION)}
 
 
 def _credentials(plugin: _Plugin, output: bytes) -> Entry:

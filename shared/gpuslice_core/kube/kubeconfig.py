@@ -57,6 +57,10 @@ def has(entry: Entry, field: str) -> bool:
     return field in entry or f"{field}-data" in entry
 
 
+def extensions(cluster: Entry) -> dict[str, object]:
+    return {each["name"]: each.get("extension") for each in cluster.get("extensions", ())}
+
+
 def _entry(fields: Entry, folder: Path) -> Entry:
     """Relative paths start at `folder`. A command without a separator is left to PATH."""
     entry = {field: value for field, value in fields.items() if value}
