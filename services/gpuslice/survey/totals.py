@@ -46,39 +46,48 @@ def by_namespace(
     nodes: list[NodeView], waiting: list[WaitingView], held: Iterable[Held] = ()
 ) -> list[Total]:
     """The one with most memory first."""
-    shares = defaultdict[str, list[tuple[tuple[str, str], Holder]]](list)
-    known = defaultdict[tuple[str, str], list[tuple[CardView, Holder]]](list)
+    holdings = defaultdict[str, _Holdings](_Holdings)
     for node in nodes:
         for card in node.cards:
+            place = node.name, card.uuid
             for holder in card.pods:
-                shares[holder.namespace].append(((node.name, card.uuid), holder))
-                known[holder.namespace, card.model].append((card, holder))
+                holdings[holder.namespace].add(place, holder, card)
     for each in held:
-        shares[each.pod.namespace].append(((each.node, each.uuid), each.pod))
-    found = {
-        namespace: Total(
-            namespace,
-            pods=len({holder.name for _, holder in own}),
-            cards=len({card for card, _ in own}),
-            memory_mib=sum(holder.memory_mib for _, holder in own),
-            compute=sum(holder.compute for _, holder in own),
-        )
-        for namespace, own in shares.items()
-    }
-    for namespace, model in sorted(known):
-        found[namespace].models.append(_model_total(model, known[namespace, model]))
+        holdings[each.pod.namespace].add((each.node, each.uuid), each.pod, None)
+    found = {namespace: own.total(namespace) for namespace, own in holdings.items()}
     for pod in waiting:
         found.setdefault(pod.namespace, Total(pod.namespace)).waiting += 1
     return sorted(found.values(), key=lambda total: (-total.memory_mib, total.namespace))
 
 
-def _model_total(model: str, own: list[tuple[CardView, Holder]]) -> ModelTotal:
-    return ModelTotal(
-        model,
-        pods=len({holder.name for _, holder in own}),
-        cards=round(
-            sum(h.memory_mib / max(card.memory_mib, h.memory_mib, 1) for card, h in own), 2
-        ),
-        memory_mib=sum(holder.memory_mib for _, holder in own),
-        compute=sum(holder.compute for _, holder in own),
+class _Holdings:
+    """Of one namespace."""
+
+    def __init__(self) -> None:
+        self._places: set[tuple[str, str]] = set()
+        self._holders: list[Holder] = []
+        self._by_model = defaultdict[str, list[Holder]](list)
+        self._cards = defaultdict[str, float](float)
+
+    def add(self, place: tuple[str, str], holder: Holder, card: CardView | None) -> None:
+        self._places.add(place)
+        self._holders.append(holder)
+        if card:
+            self._by_model[card.model].append(holder)
+            self._cards[card.model] += min(holder.memory_mib / max(card.memory_mib, 1), 1)
+
+    def total(self, namespace: str) -> Total:
+        pods, mib, compute = _sums(self._holders)
+        total = Total(namespace, pods, len(self._places), mib, compute)
+        for model, holders in sorted(self._by_model.items()):
+            pods, mib, compute = _sums(holders)
+            total.models.append(ModelTotal(model, pods, round(self._cards[model], 2), mib, compute))
+        return total
+
+
+def _sums(holders: list[Holder]) -> tuple[int, int, int]:
+    return (
+        len({h.name for h in holders}),
+        sum(h.memory_mib for h in holders),
+        sum(h.compute for h in holders),
     )
