@@ -14,11 +14,12 @@ from tests.support.builders import holder, node, pod
 from tests.support.proxies import ApiProxy
 from tests.support.world import execute
 
+GPUSLICE = sys.executable, "-m", "gpuslice"
 COMMANDS = {"status": ["status"], "why, waiting": ["why", "w"], "why, bound": ["why", "h0"]}
 
 
-async def medians(world, arguments, runs):
-    """Seconds of the clock, of the command's CPU, and of the dashboard's."""
+async def measure(world, command, runs):
+    """Median seconds of the clock, the command's CPU and the dashboard's. Then the slowest run."""
 
     def clocks():
         own = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -28,10 +29,11 @@ async def medians(world, arguments, runs):
     samples = []
     for _ in range(runs):
         before = clocks()
-        _, _, complaint = await execute(sys.executable, "-m", "gpuslice", *arguments)
+        _, _, complaint = await execute(*command)
         assert not complaint, complaint
         samples.append([end - start for start, end in zip(before, clocks(), strict=True)])
-    return [f"{statistics.median(each):.2f}" for each in zip(*samples, strict=True)]
+    medians = map(statistics.median, zip(*samples, strict=True))
+    return [f"{seconds:.2f}" for seconds in (*medians, max(samples)[0])]
 
 
 async def main(nodes, runs):
@@ -41,20 +43,21 @@ async def main(nodes, runs):
         held = (holder(f"h{i}", f"n{i // 16}", i % 8, 3 + i % 6) for i in range(16 * nodes))
         await create(world, held)
         await world.add(pod("w", memory="11Gi", gpu=8))
+        rows = [("command", "way", "seconds", "its CPU", "dashboard's CPU", "slowest")]
+
+        async def ask(way, *flags):
+            for name, command in COMMANDS.items():
+                rows.append((name, way, *await measure(world, [*GPUSLICE, *command, *flags], runs)))
+
+        own = f"--kubeconfig={world.cluster.kubeconfig}"
         async with answering(world, proxy) as (home, _):
-            ways = {
-                "direct": [f"--kubeconfig={world.cluster.kubeconfig}", "--direct"],
-                "dashboard": [proxy.flag, f"--installed-in={home}"],
-            }
-            rows = [("command", "way", "seconds", "its CPU", "dashboard's CPU")]
-            rows.append(("--version", "", *await medians(world, ["--version"], runs)))
-            for way, flags in ways.items():
-                for name, command in COMMANDS.items():
-                    rows.append((name, way, *await medians(world, [*command, *flags], runs)))
+            rows.append(("--version", "", *await measure(world, [*GPUSLICE, "--version"], runs)))
+            bare = world.cluster.binaries / "kubectl", own, "get", "--raw=/api/v1/pods"
+            rows.append(("kubectl get --raw", "", *await measure(world, bare, runs)))
+            await ask("direct", own, "--direct")
+            await ask("proxied", proxy.flag, f"--installed-in={home}")
         await world.cluster.start_dashboard()
-        local = f"--kubeconfig={world.cluster.publish()}"
-        for name, command in COMMANDS.items():
-            rows.append((name, "local", *await medians(world, [*command, local], runs)))
+        await ask("local", f"--kubeconfig={world.cluster.publish()}")
         print("\n".join(aligned(rows)))
 
 

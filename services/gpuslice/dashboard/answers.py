@@ -39,10 +39,16 @@ class Answers:
             async with listening(app, listen, flag):
                 await idle(pulse)
 
-        return {"answers": serve, "answers-key": probe(self._read_key, 10)}
+        key, warm = probe(self._read_key, 10), probe(self._keep_warm, 5)
+        return {"answers": serve, "answers-key": key, "answers-cache": warm}
 
     async def _read_key(self) -> None:
         self._key = await remote.read_key(self._api, self._home)
+
+    async def _keep_warm(self) -> None:
+        """Or else the first question in an hour would pay for every node that has changed since."""
+        async with self._cache.borrowed() as own:
+            own.snapshot()
 
     async def _handle(self, request: web.Request) -> web.Response:
         try:
