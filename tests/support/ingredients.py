@@ -1,11 +1,8 @@
 """What a build would fetch from Docker Hub and PyPI, for a sandbox without a network."""
 
-import fcntl
 import shutil
 import sys
 import tomllib
-from contextlib import contextmanager
-from hashlib import sha256
 
 from gpuslice.local import binaries
 from tests.support.world import ROOT, execute
@@ -14,41 +11,28 @@ MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 FOLDER = binaries.cache_dir() / "docker"
 WHEELS = FOLDER / "wheels"
 
+_PINS = ROOT / "constraints.txt"
 _PACKAGES = ("busybox", "libstdc++6", "python3-venv")
 _TOOLS = ("hatchling", "nvidia-cuda-runtime", "nvidia-nvml-dev", "ziglang")
 
 
 async def fetch():
-    pins = ROOT / "constraints.txt"
     needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    for architecture, machine in MACHINES.items():
-        with _unless_made(FOLDER / architecture, _PACKAGES) as folder:
-            if folder:
-                await _debian(architecture, folder)
-        wanted = [*needed, *_TOOLS * (architecture == "amd64")]
-        with _unless_made(WHEELS / architecture, [*wanted, pins.read_text()]) as folder:
-            if folder:
-                pip = "env", f"_PYTHON_HOST_PLATFORM=linux-{machine}", sys.executable, "-m", "pip"
-                kind = "--only-binary=:all:", "--python-version=3.11", f"--constraint={pins}"
-                await execute(*pip, "download", "--quiet", *kind, f"--dest={folder}", *wanted)
-
-
-@contextmanager
-def _unless_made(folder, recipe):
-    """Yields the folder, empty, or None if it was filled by the same recipe before."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    digest = sha256(repr(recipe).encode()).hexdigest()
-    with folder.with_suffix(".receipt").open("a+") as receipt:
-        fcntl.flock(receipt, fcntl.LOCK_EX)
-        receipt.seek(0)
-        if receipt.read() == digest:
-            yield None
+    with binaries.unless_done(FOLDER, repr([_PACKAGES, _TOOLS, needed, _PINS.read_text()])) as due:
+        if not due:
             return
-        receipt.truncate(0)
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        yield folder
-        receipt.write(digest)
+        for folder in (WHEELS, *(FOLDER / architecture for architecture in MACHINES)):
+            shutil.rmtree(folder, ignore_errors=True)
+        for architecture in MACHINES:
+            await _debian(architecture, FOLDER / architecture)
+            await _wheels(architecture, [*needed, *_TOOLS * (architecture == "amd64")])
+
+
+async def _wheels(architecture, wanted):
+    platform = f"_PYTHON_HOST_PLATFORM=linux-{MACHINES[architecture]}"
+    pip = "env", platform, sys.executable, "-m", "pip", "download", "--quiet"
+    kind = "--only-binary=:all:", "--python-version=3.11", f"--constraint={_PINS}"
+    await execute(*pip, *kind, f"--dest={WHEELS / architecture}", *wanted)
 
 
 async def _debian(architecture, folder):

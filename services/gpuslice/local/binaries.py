@@ -4,6 +4,8 @@ import fcntl
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from gpuslice_core.errors import InputError, Outage
@@ -31,20 +33,31 @@ async def find(bin_dir: Path | None = None, kubernetes: str = KUBERNETES) -> Pat
 
 async def install(name: str, specs: tuple[str, ...]) -> Path:
     prefix = cache_dir() / name
-    receipt, wanted = prefix / "installed.txt", "\n".join(specs)
+    with unless_done(prefix, "\n".join(specs)) as is_due:
+        if is_due:
+            await _download(specs, prefix)
+    return prefix / "bin"
+
+
+@contextmanager
+def unless_done(folder: Path, recipe: str) -> Iterator[bool]:
+    """Whether the work is still to do, by the receipt in `folder`. Other processes wait for it."""
+    receipt = folder / "installed.txt"
     try:
-        prefix.mkdir(parents=True, exist_ok=True)
-        lock = (prefix / "lock").open("w")
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / "lock").open("w")
     except OSError as error:
         raise InputError(
-            f"Cannot write {prefix}: {error.strerror}. Set XDG_CACHE_HOME to another folder."
+            f"Cannot write {folder}: {error.strerror}. Set XDG_CACHE_HOME to another folder."
         ) from None
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not receipt.exists() or receipt.read_text() != wanted:
-            await _download(specs, prefix)
-            receipt.write_text(wanted)
-    return prefix / "bin"
+        if receipt.exists() and receipt.read_text() == recipe:
+            yield False
+            return
+        receipt.unlink(missing_ok=True)
+        yield True
+        receipt.write_text(recipe)
 
 
 async def _download(specs: tuple[str, ...], prefix: Path) -> None:
