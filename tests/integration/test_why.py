@@ -37,6 +37,10 @@ def about(world, target, namespace="default"):
     return ask.about_pod(world.api, None, namespace, name)
 
 
+async def summary_has(world, target, words):
+    return words in (await about(world, target)).summary
+
+
 async def has(world, target, bound, waiting):
     async def check():
         answer = await about(world, target)
@@ -98,6 +102,19 @@ async def test_annotations_on_a_workload_itself_are_said_to_do_nothing(bare):
     assert f"\n{MODELS} does nothing on Deployment/web itself. Move it to spec.template" in of_pod
     assert of_none == "Job/off\nIt has no pods. It is suspended.\n"
     assert (status, "no StatefulSet web in the namespace default" in complaint) == (2, True)
+
+
+async def test_a_job_without_pods_says_whether_it_will_try_again(bare):
+    template = pod("t", gpu=1, restartPolicy="Never")
+    await bare.add(
+        workload("Job", "again", template), workload("Job", "once", template, backoffLimit=0)
+    )
+    for name, words in (
+        ("again", "It has lost 1 pod to failure or eviction, and waits out its back-off"),
+        ("once", "It has failed: Job has reached the specified backoff limit"),
+    ):
+        await bare.delete((await has(bare, f"job/{name}", 0, 1)).name)
+        await eventually(partial(summary_has, bare, f"job/{name}", f"It has no pods. {words}"))
 
 
 async def test_a_job_that_never_has_as_many_pods_as_its_gang_needs_is_told_so(bare):
@@ -201,6 +218,7 @@ async def test_with_rights_in_one_namespace_status_and_why_go_as_far_as_they_can
         assert "the right to list nodes and all pods" in each
     assert (code, "pass -n NAMESPACE" in complaint) == (1, True)
     assert "pass -n NAMESPACE" in (await gpuslice("top", flag, check=False))[2]
+    assert "gpuslice status -n NAMESPACE" in (await gpuslice("teams", flag, check=False))[2]
     assert "In the namespace typo: " in (await gpuslice("top", "-n", "typo", flag, check=False))[2]
 
 

@@ -30,10 +30,17 @@ def teams(context: click.Context, /, output: str, **flags: Any) -> None:
     if context.invoked_subcommand:
         return
     from gpuslice.survey.teams import report
+    from gpuslice_core.kube.errors import Denied, Unauthenticated
 
     async def main() -> None:
         async with connect.api(flags) as api:
-            show(await report(api), output)
+            try:
+                show(await report(api), output)
+            except Unauthenticated:
+                raise
+            except Denied as denial:
+                own = "For what your own pods hold, run: gpuslice status -n NAMESPACE"
+                raise Denied(f"{denial} {own}") from None
 
     run(main())
 

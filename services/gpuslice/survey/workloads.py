@@ -13,7 +13,7 @@ from gpuslice_core.model import names
 from gpuslice_core.model.objects import Condition, LabelSelector, Object, PodObject
 from gpuslice_core.model.pod import is_bindable, owner_of, read_pod
 from gpuslice_core.model.record import Record
-from gpuslice_core.model.text import is_name, some_of
+from gpuslice_core.model.text import counted, is_name, some_of
 
 _OLD_POD_FIRST = '{"spec":{"strategy":{"rollingUpdate":{"maxSurge":0,"maxUnavailable":1}}}}'
 
@@ -29,6 +29,7 @@ class _Spec(Record, frozen=True):
 
 class _Status(Record, frozen=True):
     conditions: tuple[Condition, ...] = ()
+    failed: int = 0  # A Job's pods, also those that were evicted.
 
 
 class Workload(Object, frozen=True):
@@ -164,9 +165,21 @@ async def why_none(api: Api, workload: Workload) -> str:
         return "It is suspended."
     if workload.spec.replicas == 0:
         return "It is scaled to 0."
+    met = {each.type: each for each in workload.status.conditions if each.status == "True"}
+    if "Complete" in met:
+        return "It is complete."
+    if "Failed" in met:
+        return f"It has failed: {met['Failed'].message}"
+    said = ""
     with suppress(Denied):
-        return await notices.last_warning(api, workload.metadata)
-    return ""
+        said = await notices.last_warning(api, workload.metadata)
+    if failed := workload.status.failed:
+        events = f"kubectl -n {workload.metadata.namespace} get events"
+        return said or (
+            f"It has lost {counted(failed, 'pod')} to failure or eviction, and waits out its "
+            f"back-off before it creates the next. For the cause, see: {events}"
+        )
+    return said
 
 
 def _urgency(pod: PodObject) -> tuple[object, ...]:

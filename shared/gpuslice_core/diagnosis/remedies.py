@@ -34,7 +34,7 @@ def departures(
     options = []
     for info in infos:
         if found := _departures_for(snapshot, info, pod, leaving):
-            who = sorted(b.pod + " (terminating)" * (uid in leaving) for uid, b in found.items())
+            who = sorted(_named(booking, uid in leaving) for uid, booking in found.items())
             staying = [_importance(b) for uid, b in found.items() if uid not in leaving]
             options.append((max(staying, default=()), len(staying), info.name, who))
     if not options:
@@ -52,6 +52,12 @@ def prospect(info: NodeInfo, leaving: Collection[str]) -> tuple[object, ...]:
     cards = by_card.values()
     cheapest = min(map(max, cards), default=()), min(map(min, cards), default=())
     return info.bookings.keys().isdisjoint(leaving), *cheapest
+
+
+def _named(booking: Booking, is_leaving: bool) -> str:
+    if is_leaving:
+        return f"{booking.pod} (terminating)"
+    return f"{booking.pod} (with its gang)" if booking.gang else booking.pod
 
 
 def _importance(booking: Booking) -> tuple[int, bool, bool]:
