@@ -82,7 +82,7 @@ services:
 
   dashboard: # http://localhost:9807
     <<: *service
-    command: [dashboard, "--keyed-answers-listen=*:9808", --namespace=kube-system]
+    command: [dashboard, "--answers-listen=*:9808", --namespace=kube-system]
     ports: ["127.0.0.1:9807:9800", "127.0.0.1:9808:9808"]
     depends_on:
       register: {condition: service_completed_successfully}

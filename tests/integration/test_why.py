@@ -37,10 +37,6 @@ def about(world, target, namespace="default"):
     return ask.about_pod(world.api, None, namespace, name)
 
 
-async def summary_has(world, target, words):
-    return words in (await about(world, target)).summary
-
-
 async def has(world, target, bound, waiting):
     async def check():
         answer = await about(world, target)
@@ -104,17 +100,29 @@ async def test_annotations_on_a_workload_itself_are_said_to_do_nothing(bare):
     assert (status, "no StatefulSet web in the namespace default" in complaint) == (2, True)
 
 
-async def test_a_job_without_pods_says_whether_it_will_try_again(bare):
-    template = pod("t", gpu=1, restartPolicy="Never")
-    await bare.add(
-        workload("Job", "again", template), workload("Job", "once", template, backoffLimit=0)
-    )
-    for name, words in (
-        ("again", "It has lost 1 pod to failure or eviction, and waits out its back-off"),
-        ("once", "It has failed: Job has reached the specified backoff limit"),
-    ):
-        await bare.delete((await has(bare, f"job/{name}", 0, 1)).name)
-        await eventually(partial(summary_has, bare, f"job/{name}", f"It has no pods. {words}"))
+@pytest.mark.parametrize(
+    ("phase", "tries", "words"),
+    [
+        (None, 6, "It has no pods. It has lost 1 pod to failure or eviction, and a Job backs off"),
+        (None, 0, "It has no pods. It has failed: Job has reached the specified backoff limit"),
+        ("Failed", 6, "holds nothing. Job/j has lost 1 pod to failure or eviction"),
+        ("Failed", 0, "holds nothing. Job/j has failed: Job has reached the specified backoff"),
+        ("Succeeded", 0, "holds nothing. Job/j is complete."),
+    ],
+)
+async def test_a_job_whose_pod_has_ended_says_whether_it_will_try_again(bare, phase, tries, words):
+    await bare.add(workload("Job", "j", pod("t", gpu=1, restartPolicy="Never"), backoffLimit=tries))
+    name = (await has(bare, "job/j", 0, 1)).name
+    if phase:
+        patch = json.dumps({"status": {"phase": phase}})
+        await bare.kubectl("patch", "pod", name, "--subresource=status", "-p", patch)
+    else:
+        await bare.delete(name)
+
+    async def is_said():
+        return words in (await about(bare, "job/j")).summary
+
+    await eventually(is_said)
 
 
 async def test_a_job_that_never_has_as_many_pods_as_its_gang_needs_is_told_so(bare):
@@ -317,7 +325,7 @@ async def test_when_the_dashboard_is_down_the_commands_say_so_and_list(bare, pro
     assert "gpuslice/answers gave no answer; --direct skips it" in complaint
 
 
-async def test_a_local_dashboard_answers_its_administrator_and_no_mere_user(bare, team, tmp_path):
+async def test_a_local_dashboard_answers_as_far_as_the_callers_rights_go(bare, team, tmp_path):
     await bare.cluster.start_dashboard()
     answers, pki, server = bare.cluster.answers, bare.cluster.pki, bare.cluster.server
     token = yaml.safe_load((await user_of(bare, team, "pods")).read_text())["users"][0]["user"]
@@ -326,7 +334,8 @@ async def test_a_local_dashboard_answers_its_administrator_and_no_mere_user(bare
     for command in (["status", "-n", team], ["why", f"{team}/next"]):
         assert await answered(*command, f"--kubeconfig={owner}")
         _, said, complaint = await gpuslice(*command, f"--kubeconfig={user}")
-        assert ("right to list nodes" in said, "secret" in said, complaint) == (True, False, "")
+        assert (f"{team}/mine" in said, "secret" in said, complaint) == (True, False, "")
+    assert "once */pod-1 and" in said
 
     await bare.stop("dashboard")
     _, said, complaint = await gpuslice("status", f"--kubeconfig={owner}")

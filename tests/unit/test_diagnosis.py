@@ -190,11 +190,11 @@ def test_batch_pods_are_asked_to_leave_before_those_that_serve():
     assert advice == "It fits on n12 once default/job0 and default/job1 have left."
 
 
-def test_a_member_of_a_gang_is_not_said_to_leave_alone():
+def test_a_member_of_a_gang_that_is_in_the_way_is_marked_as_one():
     member = holder("h", "n", 0, 8, labels={"gpuslice.io/gang": "g"})
     member["metadata"]["annotations"]["gpuslice.io/gang-size"] = "2"
     advice = why(pod("p", gpu=1), node("n", [16]), member).help[0]
-    assert advice == "It fits on n once default/h (with its gang) has left."
+    assert advice == "It fits on n once default/h (in a gang) has left."
 
 
 @pytest.mark.parametrize(

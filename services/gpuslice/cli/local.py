@@ -149,6 +149,7 @@ def up(folder: Path | None, **flags: Any) -> None:
             folder or _default_dir(), flags, {} if flags["no_services"] else commands
         ) as cluster:
             if not flags["no_services"]:
+                warn("Starting the dashboard...")
                 async with asyncio.TaskGroup() as group:
                     group.create_task(_start_lanes(cluster, flags))
                     group.create_task(cluster.start_dashboard())

@@ -101,7 +101,7 @@ class LocalCluster:
         """It answers the commands of those who use the kubeconfig from `publish`."""
         await home.create_secret(self.api, "answers")
         self.answers = Loopback(free_port(), home.NAMESPACE)
-        listen = f"--keyed-answers-listen=127.0.0.1:{self.answers.port}"
+        listen = f"--answers-listen=127.0.0.1:{self.answers.port}"
         await until_ready(self.run_service("dashboard", listen, f"--namespace={home.NAMESPACE}"))
 
     def start_kube_lane(self) -> Process:

@@ -40,11 +40,13 @@ async def about_workload(
             advice = workloads.to_end_a_deadlock(namespace, owner)
             answer.help.insert(0, f"If it needs an old pod's room, the rollout is stuck. {advice}")
     elif workload:
-        summary = f"It has no pods. {await workloads.why_none(api, workload)}"
-        answer = Answer(namespace, "", [], "", "empty", summary.strip())
+        answer = Answer(namespace, "", [], "", "empty", "It has no pods.")
     else:
         return None
     answer.workload = workloads.view(owner, pods)
+    if workload and not (answer.workload.bound or answer.workload.waiting):
+        causes = await workloads.why_none(api, workload, owner if pods else "It")
+        answer.summary = " ".join([answer.summary, *causes])
     answer.warnings += workloads.warnings(kind, workload) if workload else []
     if workload and pods:
         answer.warnings += workloads.gang_warnings(workload, pods[0], answer.gang)

@@ -159,26 +159,28 @@ def to_end_a_deadlock(namespace: str, owner: str) -> str:
     )
 
 
-async def why_none(api: Api, workload: Workload) -> str:
-    """Why it has no pods, as far as it says."""
-    if workload.spec.suspend:
-        return "It is suspended."
-    if workload.spec.replicas == 0:
-        return "It is scaled to 0."
-    met = {each.type: each for each in workload.status.conditions if each.status == "True"}
+async def why_none(api: Api, workload: Workload, who: str) -> list[str]:
+    """Why none of its pods runs or waits, as far as it says."""
+    spec, status, meta = workload.spec, workload.status, workload.metadata
+    met = {each.type: each.message for each in status.conditions if each.status == "True"}
     if "Complete" in met:
-        return "It is complete."
+        return [f"{who} is complete."]
     if "Failed" in met:
-        return f"It has failed: {met['Failed'].message}"
-    said = ""
-    with suppress(Denied):
-        said = await notices.last_warning(api, workload.metadata)
-    if failed := workload.status.failed:
-        events = f"kubectl -n {workload.metadata.namespace} get events"
-        return said or (
-            f"It has lost {counted(failed, 'pod')} to failure or eviction, and waits out its "
-            f"back-off before it creates the next. For the cause, see: {events}"
+        return [f"{who} has failed: {met['Failed']}"]
+    if spec.suspend:
+        return [f"{who} is suspended."]
+    if 0 in (spec.replicas, spec.parallelism):
+        return [f"{who} is scaled to 0."]
+    said = []
+    if status.failed:
+        said.append(
+            f"{who} has lost {counted(status.failed, 'pod')} to failure or eviction, and a Job "
+            "backs off before each new try. If gpuslice evicted one, an Event says why: "
+            f"kubectl -n {meta.namespace} get events"
         )
+    with suppress(Denied):
+        if warning := await notices.last_warning(api, meta):
+            said.insert(0, f"The last warning was: {warning.removesuffix('.')}.")
     return said
 
 

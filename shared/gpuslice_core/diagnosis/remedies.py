@@ -57,7 +57,7 @@ def prospect(info: NodeInfo, leaving: Collection[str]) -> tuple[object, ...]:
 def _named(booking: Booking, is_leaving: bool) -> str:
     if is_leaving:
         return f"{booking.pod} (terminating)"
-    return f"{booking.pod} (with its gang)" if booking.gang else booking.pod
+    return f"{booking.pod} (in a gang)" if booking.gang else booking.pod
 
 
 def _importance(booking: Booking) -> tuple[int, bool, bool]:
