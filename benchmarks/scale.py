@@ -76,7 +76,7 @@ async def measure(world, options):
     await world.ready(*REPLICAS)
     report = {"seconds until ready": round(time.monotonic() - started, 1)}
     await world.cluster.start_webhook()
-    await world.start("dashboard")
+    await world.cluster.start_dashboard()
 
     async def all_told():
         await asyncio.sleep(1)
