@@ -58,7 +58,7 @@ def has(entry: Entry, field: str) -> bool:
 
 
 def extensions(cluster: Entry) -> dict[str, object]:
-    return {each["name"]: each.get("extension") for each in cluster.get("extensions", ())}
+    return {each.get("name", ""): each.get("extension") for each in cluster.get("extensions", ())}
 
 
 def _entry(fields: Entry, folder: Path) -> Entry:
