@@ -4,10 +4,10 @@ from contextlib import suppress
 from typing import Any
 
 from gpuslice_core.errors import InputError
-from gpuslice_core.kube import listing, pods
+from gpuslice_core.kube import listing, notices, pods
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import Denied, NotFound
-from gpuslice_core.model.objects import EventObject, PodObject, PodRef
+from gpuslice_core.model.objects import PodObject, PodRef
 from gpuslice_core.model.text import some_of
 
 # The reasons of the Events that gpuslice leaves on a pod that it evicts or deletes.
@@ -50,11 +50,10 @@ async def eviction_notice(api: Api, pod: PodRef) -> str:
 
     Without a UID, it is the last notice of any pod of that name.
     """
-    kind = listing.Kind(f"/api/v1/namespaces/{pod.namespace}/events", EventObject)
     own = f"involvedObject.name={pod.name}" + f",involvedObject.uid={pod.uid}" * bool(pod.uid)
-    notices = [("", "")]
+    said = [("", "")]
     with suppress(Denied):
-        async for event in listing.each(api, kind, fieldSelector=own):
+        async for event in notices.matching(api, pod.namespace, own):
             if event.reason in REMOVALS:
-                notices.append((event.last_timestamp or "", event.message))
-    return max(notices)[1]
+                said.append((event.last_timestamp or "", event.message))
+    return max(said)[1]
