@@ -3,15 +3,15 @@
 from collections.abc import AsyncIterator
 
 from gpuslice.doctor.finding import Finding
-from gpuslice.survey.teams import Report, list_namespaces, misspelt, report
+from gpuslice.survey.teams import Report, by_name, list_namespaces, misspelt, report
 from gpuslice_core.kube.api import Api
-from gpuslice_core.model.budget import read_budgets, read_namespace
+from gpuslice_core.model.budget import read_budgets
 from gpuslice_core.model.text import counted, some_of
 
 
 async def check(api: Api) -> AsyncIterator[Finding]:
     namespaces = await list_namespaces(api)
-    budgets = read_budgets({each.metadata.name: read_namespace(each) for each in namespaces})
+    budgets = read_budgets(by_name(namespaces))
     found = await report(api, namespaces) if budgets else Report([], misspelt(namespaces))
     for concern in found.warnings:
         yield Finding("teams", "warning", concern.message, concern.fix)

@@ -14,7 +14,6 @@ from gpuslice_core.errors import InputError, Outage
 from gpuslice_core.kube import listing
 from gpuslice_core.kube.api import Api
 from gpuslice_core.kube.errors import ApiError
-from gpuslice_core.model import names
 from gpuslice_core.model.budget import Namespace, read_namespace, team_of
 from gpuslice_core.model.objects import Object
 from gpuslice_core.model.text import quoted, some_of
@@ -43,12 +42,16 @@ async def list_namespaces(api: Api) -> list[Object]:
     return [each async for each in listing.each(api, listing.NAMESPACES)]
 
 
+def by_name(namespaces: Sequence[Object]) -> dict[str, Namespace]:
+    return {each.metadata.name: read_namespace(each) for each in namespaces}
+
+
 def misspelt(namespaces: Sequence[Object]) -> list[Concern]:
     """What Namespaces say in vain."""
-    found = []
+    found, known = [], by_name(namespaces)
     for metadata in (each.metadata for each in namespaces):
         name = metadata.name
-        team = metadata.labels.get(names.TEAM) or name
+        team = team_of(name, known)
         fix = f"Correct it: kubectl edit namespace {name}"
         typos = typos_on_namespace(metadata)
         found += [Concern([team], f"Namespace {name}: {typo}", fix) for typo in typos]
@@ -79,8 +82,7 @@ async def set_budget(
 
 async def _cache(api: Api, namespaces: Sequence[Object]) -> Cache:
     cache = await Cache.taken(api)
-    records = {each.metadata.name: read_namespace(each) for each in namespaces}
-    tables.replace(cache.snapshot(), "namespaces", records)
+    tables.replace(cache.snapshot(), "namespaces", by_name(namespaces))
     return cache
 
 
