@@ -47,8 +47,9 @@ class Answers:
 
     async def _keep_warm(self) -> None:
         """Or else the first question in an hour would pay for every node that has changed since."""
-        async with self._cache.borrowed() as own:
-            own.snapshot()
+        if self._cache.listed:
+            async with self._cache.borrowed() as own:
+                own.snapshot()
 
     async def _handle(self, request: web.Request) -> web.Response:
         try:
@@ -58,8 +59,7 @@ class Answers:
         is_why, sees_all = request.match_info["what"] == "why", _same(question.key, self._key)
         if not sees_all and (self._need_key or not is_why):
             raise _refusal(web.HTTPForbidden)
-        cache = self._cache
-        if cache.problem or not (cache.nodes.listed and cache.pods.listed):
+        if self._cache.problem or not self._cache.listed:
             raise web.HTTPServiceUnavailable(text="The cache is not current.\n")
         if self._slots.locked():
             raise web.HTTPTooManyRequests

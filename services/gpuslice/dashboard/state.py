@@ -116,9 +116,7 @@ class State:
 
     async def _renew(self) -> None:
         cache, started = self.cache, time.monotonic()
-        # Half a list would show free cards that are not, and ghosts that are none.
-        listed = cache.nodes.listed and cache.pods.listed
-        listed = listed and (self._namespaces.listed or bool(self._denial))
+        listed = cache.listed and (self._namespaces.listed or bool(self._denial))
         if not (listed and cache.changed.is_set() and started >= self._due):
             return
         cache.changed.clear()

@@ -110,6 +110,11 @@ class Cache:
         return nodes | {"pods": self.pods.follower(api, self._pods_kind)}
 
     @property
+    def listed(self) -> bool:
+        """Half a list would show free cards that are not, and ghosts that are none."""
+        return self.nodes.listed and self.pods.listed
+
+    @property
     def problem(self) -> str:
         return self.nodes.problem or self.pods.problem
 
