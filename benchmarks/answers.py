@@ -4,17 +4,16 @@ import argparse
 import asyncio
 import resource
 import statistics
-import sys
 import time
 
 from benchmarks.rig import cpu_seconds, create, empty_world
 from gpuslice.cli.render import aligned
 from tests.support.answers import answering
 from tests.support.builders import holder, node, pod
+from tests.support.forking import COMMAND as GPUSLICE
 from tests.support.proxies import ApiProxy
 from tests.support.world import execute
 
-GPUSLICE = sys.executable, "-m", "gpuslice"
 COMMANDS = {"status": ["status"], "why, waiting": ["why", "w"], "why, bound": ["why", "h0"]}
 
 
